@@ -1,0 +1,1 @@
+"""Size Galaxy's Slurm jobs from the site's own history."""

@@ -1,0 +1,33 @@
+"""The galaxy-rf command. Each command imports what it needs when it runs, so that --help is instant."""
+
+from typing import Any
+
+import click
+
+from galaxy_rf_destinations.cli import admin, decisions, demo, learning
+from galaxy_rf_destinations.errors import InputError
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly, as after `| head`
+        except (InputError, OSError) as error:
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="galaxy-rf-destinations")
+def main() -> None:
+    """Size Galaxy's Slurm jobs from the site's own history."""
+
+
+for command in (
+    *(admin.init, admin.check, admin.models),
+    *(learning.import_, learning.train),
+    *(decisions.predict, decisions.explain),
+    demo.demo,
+):
+    main.add_command(command)

@@ -1,0 +1,113 @@
+"""predict and explain: what the rule would ask for."""
+
+import itertools
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from galaxy_rf_destinations.cli.common import FILE, BadRows, config_option, load, printable
+from galaxy_rf_destinations.errors import InputError
+
+if TYPE_CHECKING:
+    from galaxy_rf_destinations.config import Config
+    from galaxy_rf_destinations.jobs import Job
+    from galaxy_rf_destinations.sizing.policy import Decision
+    from galaxy_rf_destinations.sizing.store import Models
+
+_BATCH = 20_000
+
+
+def _models(config: "Config") -> "Models | None":
+    from galaxy_rf_destinations.sizing.store import Models
+
+    try:
+        return Models(config.data_dir, on_damage=_warn)
+    except InputError as error:
+        _warn(str(error))
+        return None
+
+
+def _warn(problem: str) -> None:
+    click.echo(f"Using the fallback: {problem}", err=True)
+
+
+def decisions(jobs: Iterable["Job"], config: "Config", models: "Models | None") -> Iterator[tuple["Job", "Decision"]]:
+    from galaxy_rf_destinations.sizing.outlook import Outlook
+    from galaxy_rf_destinations.sizing.policy import decide
+    from galaxy_rf_destinations.sizing.store import NO_MODELS
+
+    remaining = iter(jobs)
+    while batch := list(itertools.islice(remaining, _BATCH)):
+        outlooks = models.foresee(batch) if models else [Outlook(problem=NO_MODELS)] * len(batch)
+        yield from ((job, decide(job, config, outlook)) for job, outlook in zip(batch, outlooks, strict=True))
+
+
+@click.command()
+@click.argument("files", metavar="JOBS...", type=FILE, nargs=-1, required=True)
+@config_option
+def predict(files: tuple[Path, ...], config_file: Path) -> None:
+    """Print the request for each job in the files, as JSON Lines. A job's outcome is never read."""
+    import orjson
+
+    from galaxy_rf_destinations.history.files import read_file
+    from galaxy_rf_destinations.history.records import read_job
+
+    config, bad_rows = load(config_file), BadRows()
+    jobs = (job for path in files for job in read_file(path, read_job, bad_rows))
+    for job, decision in decisions(jobs, config, _models(config)):
+        line = {"id": job.id, **decision.resources._asdict(), "source": decision.source}
+        if decision.environment:
+            line["environment"] = decision.environment
+        sys.stdout.write(orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE).decode())
+    bad_rows.fail_if_any()
+
+
+@click.command()
+@click.argument("what", metavar="FILE_OR_JOB_ID")
+@config_option
+@click.option("--id", "job_id", help="Which job of the file.  [default: the first]")
+@click.option("--database", metavar="SOURCE", help="Look in Galaxy's database (a URL or galaxy.yml), not the history.")
+def explain(what: str, config_file: Path, job_id: str | None, database: str | None) -> None:
+    """Say what is asked for one job, and why."""
+    from galaxy_rf_destinations.jobs import tool_family
+    from galaxy_rf_destinations.sizing import explanation
+    from galaxy_rf_destinations.sizing.policy import decide
+
+    config = load(config_file)
+    job, note = _from_file(Path(what), job_id) if Path(what).is_file() else _by_id(what, config, database)
+    models = _models(config)
+    _, decision = next(decisions([job], config, models))
+    if circumstances := explanation.circumstances_in(note):
+        decision = decide(job, config, decision.outlook, circumstances)
+    model = models.tool(tool_family(job.tool_id)) if models and decision.outlook.estimates else None
+    lines = explanation.explain(job, decision, model, config.for_tool(job.tool_id).confidence)
+    click.echo("\n".join(map(printable, lines + explanation.what_happened(note))))
+
+
+def _from_file(path: Path, job_id: str | None) -> tuple["Job", Any]:
+    from galaxy_rf_destinations.history.files import read_file
+    from galaxy_rf_destinations.history.records import read_job
+
+    for job in read_file(path, read_job, BadRows()):
+        if job_id in (None, str(job.id)):
+            return job, {}
+    raise InputError(f"{path} has no job{f' with the id {job_id}' if job_id else ''}")
+
+
+def _by_id(job_id: str, config: "Config", source: str | None) -> tuple["Job", Any]:
+    from galaxy_rf_destinations.history.store import open_history
+
+    if source:
+        from galaxy_rf_destinations.history import database
+
+        run = database.find_run(database.database_url(source), job_id)
+    else:
+        with open_history(config.data_dir) as history:
+            run = history.find(job_id)
+    if run is None:
+        hint = "" if source else "; for a job that is not imported yet, add --database"
+        raise InputError(f"{job_id} is neither a file nor the numeric id of a known job{hint}")
+    return run.job, run.note

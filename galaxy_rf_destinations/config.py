@@ -1,0 +1,265 @@
+"""The admin's YAML file: its keys, its defaults, and what they come to for one tool."""
+
+import difflib
+import fnmatch
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import yaml
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
+
+from galaxy_rf_destinations.errors import InputError
+from galaxy_rf_destinations.jobs import RESOURCES, Amounts, Resource, format_amount, tool_family, tool_name
+from galaxy_rf_destinations.units import HOUR, MINUTE, UNLIMITED, parse_duration, parse_size
+
+DEFAULT_FALLBACK: Amounts = {"walltime": 72 * HOUR, "memory": 32 * 1024, "cores": 1}
+# Galaxy's metadata step runs inside the job, and wrappers that divide memory into whole GB need at least one.
+DEFAULT_FLOORS: Amounts = {"walltime": 5 * MINUTE, "memory": 1024, "cores": 1}
+DEFAULT_CONFIDENCE: dict[Resource, float] = {"walltime": 2.2, "memory": 1.25, "cores": 2.0}
+# Tools that cannot safely run twice, or whose runtime is up to a person or a remote server.
+LEFT_ALONE = re.compile(
+    r"interactive_tool_.*|.*data_manager.*|export_remote|upload1|__(DATA_FETCH|EXPORT_\w+|IMPORT_\w+|SET_METADATA)__"
+)
+
+
+def _whole_minutes(value: object) -> int:
+    seconds = parse_duration(value)
+    return min(-(-seconds // MINUTE) * MINUTE, UNLIMITED)
+
+
+def _for_each_resource(value: object) -> object:
+    return value if isinstance(value, dict) else dict.fromkeys(RESOURCES, value)
+
+
+def _not_a_switch(value: object) -> object:
+    if isinstance(value, bool):
+        raise InputError("write a number")
+    return value
+
+
+Duration = Annotated[int, BeforeValidator(_whole_minutes)]
+Size = Annotated[int, BeforeValidator(parse_size)]
+Count = Annotated[int, BeforeValidator(_not_a_switch), Field(ge=1, lt=UNLIMITED)]
+Share = Annotated[float, BeforeValidator(_not_a_switch), Field(ge=0, le=1)]
+Factor = Annotated[float, BeforeValidator(_not_a_switch), Field(ge=0, le=4)]
+Factors = Annotated[dict[Resource, Factor], BeforeValidator(_for_each_resource)]
+Mode = Literal["enforce", "shadow"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, values: object) -> object:
+        if not isinstance(values, dict):
+            raise InputError(f"expected keys and values here, such as {next(iter(cls.model_fields))}: ...")
+        for key in values:
+            if key not in cls.model_fields:
+                close = difflib.get_close_matches(str(key).lower(), cls.model_fields, n=1)
+                fix = f"did you mean {close[0]}?" if close else f"the keys are {', '.join(cls.model_fields)}"
+                raise InputError(f"unknown key {key}: {values[key]!r}; {fix}")
+        # A key with nothing after it, as when its lines are commented out, keeps its default.
+        return {key: value for key, value in values.items() if value is not None}
+
+    def amounts(self, prefix: str = "") -> Amounts:
+        return {name: amount for name in RESOURCES if (amount := getattr(self, prefix + name)) is not None}
+
+
+class Request(Section):
+    walltime: Duration | None = None
+    memory: Size | None = None
+    cores: Count | None = None
+
+
+class Ceilings(Section):
+    max_walltime: Duration | None = None
+    max_memory: Size | None = None
+    max_cores: Count | None = None
+
+
+class Limits(Ceilings):
+    min_walltime: Duration | None = None
+    min_memory: Size | None = None
+    min_cores: Count | None = None
+
+
+class RoutingEntry(Ceilings):
+    environment: str
+
+
+class Bounded(Section):
+    """The keys that both the site and a single tool can set."""
+
+    confidence_factor: Factors = {}
+    fallback: Request = Request()
+    limits: Limits = Limits()
+
+    @model_validator(mode="after")
+    def _within_limits(self) -> "Bounded":
+        ceilings = self.limits.amounts("max_")
+        for key, amounts in (("fallback.", self.fallback.amounts()), ("limits.min_", self.limits.amounts("min_"))):
+            for resource, amount in amounts.items():
+                if amount > ceilings.get(resource, amount):
+                    raise InputError(
+                        f"{key}{resource} ({format_amount(resource, amount)}) is above limits.max_{resource} "
+                        f"({format_amount(resource, ceilings[resource])}); lower the one or raise the other"
+                    )
+        return self
+
+
+class ToolEntry(Bounded, Request):
+    mode: Mode | None = None
+    leave_alone: bool | None = None
+    keep_parameters: tuple[str, ...] = ()
+    drop_parameters: tuple[str, ...] = ()
+
+
+class Training(Section):
+    min_runs: Count = Field(10, ge=6)
+    max_runs: Count = Field(10_000, ge=100)
+    max_categories: Count = 100
+    max_undeclared_share: Share = 0.75
+    outliers: Literal["keep", "trim", "isolation_forest"] = "keep"
+    keep_runs: Count = 7
+
+
+class UserFields(Section):
+    """The site's names for the fields of Galaxy's job resource form, in hours, GB and cores."""
+
+    walltime: str = "time"
+    memory: str = "memory"
+    cores: str = "processors"
+
+
+@dataclass(frozen=True, slots=True)
+class ToolSettings:
+    """The site's settings with every matching `tools` entry laid over them."""
+
+    mode: Mode
+    enforce_share: float
+    leave_alone: bool | None
+    confidence: dict[Resource, float]
+    fixed: Amounts
+    own_fallback: Amounts
+    own_limits: Amounts
+    site_fallback: Amounts
+    site_limits: Amounts
+    floors: Amounts
+    keep_parameters: tuple[str, ...]
+    drop_parameters: tuple[str, ...]
+
+
+class Config(Bounded):
+    data_dir: Path
+    mode: Mode = "enforce"
+    enforce_share: Share = 1.0
+    vary_cores_share: Share = 0.0
+    tools: dict[str, ToolEntry] = {}
+    routing: tuple[RoutingEntry, ...] = ()
+    user_fields: UserFields = UserFields()
+    training: Training = Training()
+
+    @field_validator("tools")
+    @classmethod
+    def _wildcards_only(cls, tools: dict[str, ToolEntry]) -> dict[str, ToolEntry]:
+        for pattern in tools:
+            if re.search(r"[\\^$|]|\.\+", pattern):
+                raise InputError(f"{pattern} looks like a regular expression; write a tool id, with * for any text")
+        return tools
+
+    @cached_property
+    def _settings_by_tool(self) -> dict[str, ToolSettings]:
+        return {}
+
+    def for_tool(self, tool_id: str) -> ToolSettings:
+        """Pass an empty id for a user-defined tool, whose own id may be any real tool's."""
+        known = self._settings_by_tool
+        if tool_id not in known:
+            if len(known) > 50_000:  # ids can come from strangers, over HTTP
+                known.clear()
+            known[tool_id] = self._settings(tool_id)
+        return known.get(tool_id) or self._settings(tool_id)
+
+    def _settings(self, tool_id: str) -> ToolSettings:
+        names = (tool_name(tool_id), tool_family(tool_id), tool_id) if tool_id else ()
+        patterns = [key for key in self.tools if "*" in key and _matches(key, names)]
+        entries = [self.tools[key] for key in (*patterns, *dict.fromkeys(names)) if key in self.tools]
+
+        def merged(*parts: dict[Resource, Any]) -> dict[Resource, Any]:
+            return {resource: value for part in parts for resource, value in part.items()}
+
+        modes = [entry.mode for entry in entries if entry.mode]
+        alone = [entry.leave_alone for entry in entries if entry.leave_alone is not None]
+        return ToolSettings(
+            mode=modes[-1] if modes else self.mode,
+            enforce_share=1.0 if modes else self.enforce_share,
+            leave_alone=alone[-1] if alone else any(map(LEFT_ALONE.fullmatch, names)) or None,
+            confidence=merged(DEFAULT_CONFIDENCE, *(entry.confidence_factor for entry in (self, *entries))),
+            fixed=merged(*(entry.amounts() for entry in entries)),
+            own_fallback=merged(*(entry.fallback.amounts() for entry in entries)),
+            own_limits=merged(*(entry.limits.amounts("max_") for entry in entries)),
+            site_fallback=DEFAULT_FALLBACK | self.fallback.amounts(),
+            site_limits=self.limits.amounts("max_"),
+            floors=merged(DEFAULT_FLOORS, *(entry.limits.amounts("min_") for entry in (self, *entries))),
+            keep_parameters=tuple(name for entry in entries for name in entry.keep_parameters),
+            drop_parameters=tuple(name for entry in entries for name in entry.drop_parameters),
+        )
+
+
+def _matches(pattern: str, names: tuple[str, ...]) -> bool:
+    # `.*` is what TPV users write for any text.
+    spellings = {pattern, pattern.replace(".*", "*")} if re.search(r"(?<!\d)\.\*", pattern) else {pattern}
+    return any(fnmatch.fnmatchcase(name, spelling) for name in names for spelling in spellings)
+
+
+class _Loader(yaml.SafeLoader):
+    """Leaves numbers as written, so that 72:00:00 is not read as 259200, and refuses a repeated key."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen and key.value != "<<":
+                raise yaml.MarkedYAMLError(problem=f"{key.value} is set twice; keep one", problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", yaml.SafeLoader.construct_yaml_str)
+_Loader.add_constructor("tag:yaml.org,2002:float", yaml.SafeLoader.construct_yaml_str)
+
+
+def read_yaml(path: Path, loader: type[yaml.SafeLoader] = yaml.SafeLoader) -> Any:
+    try:
+        return yaml.load(path.read_bytes(), loader)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    except yaml.MarkedYAMLError as error:
+        # PyYAML's own message quotes the line, which in galaxy.yml may hold a password.
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(f"{path}{line}: not valid YAML: {error.problem}") from None
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise InputError(f"{path}: not valid YAML in UTF-8: {str(error).splitlines()[0]}") from None
+
+
+def load_config(path: Path) -> Config:
+    try:
+        config = Config.model_validate(read_yaml(path, _Loader) or {})
+    except ValidationError as error:
+        problems = dict.fromkeys(f"{path}: {_describe(problem)}" for problem in error.errors())
+        raise InputError("\n".join(problems)) from None
+    # Handlers, cron and shells all have different working directories.
+    return config.model_copy(update={"data_dir": path.absolute().parent / config.data_dir.expanduser()})
+
+
+def _describe(problem: Any) -> str:
+    key = ".".join(str(part) for part in problem["loc"] if part != "[key]")
+    if problem["type"] == "missing":
+        return f"{key} is missing; add it"
+    message = problem["msg"].removeprefix("Value error, ")
+    if isinstance(problem["input"], dict):
+        return f"{key}: {message}" if key else message
+    return f"{key or 'the file'} is {problem['input']!r:.80}: {message}"

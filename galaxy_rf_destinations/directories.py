@@ -1,0 +1,9 @@
+from pathlib import Path
+
+
+def make_public_directory(path: Path) -> None:
+    """Galaxy's user must be able to reach the models, whatever the umask of the account that trains."""
+    if not path.is_dir():
+        make_public_directory(path.parent)
+        path.mkdir(exist_ok=True)
+        path.chmod(0o755)

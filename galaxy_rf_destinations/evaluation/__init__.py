@@ -1,0 +1,1 @@
+"""How well sizing works, on a history replayed in time order."""

@@ -1,0 +1,128 @@
+"""What a run really used, as far as its metrics can be trusted. Each label stands or falls on its own."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from galaxy_rf_destinations.jobs import Amounts, Resource, Run
+from galaxy_rf_destinations.sizing.note import attempts_in, plan_in
+from galaxy_rf_destinations.units import DAY, MIB, UNLIMITED
+
+NOT_RUN_HERE = "cached or imported"
+USER_DEFINED = "user-defined tool"
+NO_RUNTIME = "ok without a runtime"
+NO_INPUTS = "ok without the inputs that the tool needs"
+WHOLE_NODE = "metrics of a whole node"
+SHARED_CGROUP = "peak of a shared cgroup"
+IMPOSSIBLE = "impossible value"
+AT_LIMIT = "peak at the memory limit"
+KILLED = "killed, so a lower bound"
+CGROUP_V1, CGROUP_V2 = "cgroup v1 metrics", "cgroup v2 metrics"
+BAD_METRICS = (WHOLE_NODE, SHARED_CGROUP, IMPOSSIBLE)
+
+FULL = 0.95  # of the limit
+_NO_LIMIT_BYTES = 2**60
+_MOST_UNGRANTED_THREADS = 16
+
+
+@dataclass(slots=True)
+class Usage:
+    used: dict[Resource, float] = field(default_factory=dict)  # seconds, MiB, and cores kept busy
+    needs_over: dict[Resource, float] = field(default_factory=dict)  # it was killed with this much
+    given: Amounts = field(default_factory=dict)
+    sized_by_us: bool = False
+    unconfined: bool = False  # its cgroup had no memory limit, so may not have been its own
+    findings: list[str] = field(default_factory=list)
+
+
+def measure(run: Run) -> Usage:
+    if run.copied or run.job.user_defined:
+        return Usage(findings=[NOT_RUN_HERE if run.copied else USER_DEFINED])
+    metrics = run.metrics
+    limit = metrics.get("memory.max") or metrics.get("memory.limit_in_bytes") or 0
+    usage = Usage(given=dict(run.requested), sized_by_us=run.note.get("rf_mode") == "enforce")
+    usage.unconfined = limit >= _NO_LIMIT_BYTES
+    confined_mb = 0 if usage.unconfined else round(limit / MIB)
+    # The cgroup's limit is what was enforced, whatever Galaxy believed.
+    if (memory := confined_mb or metrics.get("galaxy_memory_mb", 0)) >= 1:
+        usage.given["memory"] = round(memory)
+    if metrics.get("galaxy_slots", 0) >= 1:
+        usage.given["cores"] = round(metrics["galaxy_slots"])
+
+    _read_metrics(run, usage, confined_mb)
+    at_limit = usage.used.get("memory", 0) >= FULL * usage.given.get("memory", UNLIMITED)
+    oom_killed = metrics.get("memory.events.oom_kill") or metrics.get("memory.oom_control.oom_kill")
+    if WHOLE_NODE in usage.findings:
+        oom_killed = 0  # those were other jobs
+    if at_limit:
+        usage.findings.append(AT_LIMIT)
+
+    if run.killed_for == "walltime":
+        _bound(usage, "walltime", usage.given.get("walltime"))
+    elif run.killed_for == "memory" or oom_killed or (at_limit and run.state != "ok"):
+        peak = usage.used.pop("memory", None)
+        _bound(usage, "memory", usage.given.get("memory", peak))
+    if run.state != "ok":
+        usage.used.clear()
+    if usage.sized_by_us:
+        _read_attempts(run, usage)
+    if usage.needs_over:
+        usage.findings.append(KILLED)
+    return usage
+
+
+def site_allocation(run: Run, usage: Usage) -> Amounts:
+    """What the site gave the job, or would have given it without us."""
+    if usage.sized_by_us:
+        with suppress(KeyError, TypeError, ValueError):  # an edited or foreign note
+            return plan_in(run.note).fallback.amounts()
+    return usage.given
+
+
+def _read_metrics(run: Run, usage: Usage, confined_mb: int) -> None:
+    metrics, used, findings = run.metrics, usage.used, usage.findings
+    runtime = metrics.get("runtime_seconds")
+    if runtime is None:
+        findings += [NO_RUNTIME] if run.state == "ok" else []
+    elif 0 <= runtime < 365 * DAY:
+        used["walltime"] = max(runtime, 1)
+    else:
+        findings.append(IMPOSSIBLE)
+
+    if "memory.peak" in metrics or "cpu.stat.usage_usec" in metrics:
+        findings.append(CGROUP_V2)
+        peak, cpu_seconds = metrics.get("memory.peak"), metrics.get("cpu.stat.usage_usec", 0) / 1e6
+    else:
+        peak = metrics.get("memory.max_usage_in_bytes", metrics.get("memory.memsw.max_usage_in_bytes"))
+        cpu_seconds = metrics.get("cpuacct.usage", 0) / 1e9
+        findings += [CGROUP_V1] if peak is not None or cpu_seconds else []
+
+    if cpu_seconds > 0 and "walltime" in used:
+        # A tool may start more threads than it was granted, but not a node's worth of CPU time.
+        most_cores = max(2 * usage.given.get("cores", 64), _MOST_UNGRANTED_THREADS)
+        if cpu_seconds > most_cores * (used["walltime"] + 1):
+            findings.append(WHOLE_NODE)
+            return
+        used["cores"] = cpu_seconds / used["walltime"]
+    if peak is not None:
+        if 0 < peak / MIB < (1.1 * confined_mb or UNLIMITED):
+            used["memory"] = peak / MIB
+        else:
+            findings.append(IMPOSSIBLE)
+
+
+def _read_attempts(run: Run, usage: Usage) -> None:
+    """Galaxy keeps nothing of a failed attempt, but our note does."""
+    attempts = attempts_in(run.note)
+    for failed, following in zip(attempts, attempts[1:], strict=False):
+        if following.after == "walltime":
+            _bound(usage, "walltime", failed.resources.walltime_seconds)
+        # An unexplained failure that more memory cured was most likely a memory kill.
+        elif following.resources.memory_mb > failed.resources.memory_mb and (
+            following.after == "memory" or run.state == "ok"
+        ):
+            _bound(usage, "memory", failed.resources.memory_mb)
+
+
+def _bound(usage: Usage, resource: Resource, amount: float | None) -> None:
+    if amount and amount < UNLIMITED:
+        usage.needs_over[resource] = max(amount, usage.needs_over.get(resource, 0))

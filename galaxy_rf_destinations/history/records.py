@@ -1,0 +1,141 @@
+"""The job record that every source is read into, and its way to a `Job` or a `Run`."""
+
+import math
+from collections.abc import Mapping
+from datetime import datetime, timezone
+from decimal import Decimal
+from typing import Any
+
+import orjson
+
+from galaxy_rf_destinations import slurm
+from galaxy_rf_destinations.errors import InputError
+from galaxy_rf_destinations.history.dates import parse_date
+from galaxy_rf_destinations.jobs import Amounts, Cause, Input, Job, Run, distinct_inputs
+
+Record = Mapping[str, Any]
+
+NOTE_PREFIX = "rf_"
+METRICS = frozenset(
+    {
+        *("runtime_seconds", "start_epoch", "end_epoch", "galaxy_slots", "galaxy_memory_mb"),
+        *("memory.max_usage_in_bytes", "memory.memsw.max_usage_in_bytes", "memory.limit_in_bytes", "cpuacct.usage"),
+        *("memory.oom_control.under_oom", "memory.oom_control.oom_kill"),
+        *("memory.peak", "memory.max", "memory.events.oom_kill", "cpu.stat.usage_usec"),
+    }
+)
+# Phrases from Galaxy's runners and its checks of a tool's output, and from the Java runtime.
+_KILLS: dict[str, Cause] = {
+    "maximum allowed job run time": "walltime",
+    "more memory than it was allocated": "memory",
+    "insufficient memory": "memory",
+    "out of memory": "memory",
+    "outofmemoryerror": "memory",
+}
+
+
+def read_job(record: Record) -> Job:
+    """Reads only what is known before dispatch, so an outcome cannot reach a decision."""
+    job_id, tool_id = record.get("id"), record.get("tool_id")
+    if not isinstance(tool_id, str) or not tool_id.strip():
+        raise InputError("tool_id is missing, or is not text")
+    if isinstance(job_id, float) and job_id.is_integer():
+        job_id = int(job_id)
+    if isinstance(job_id, bool) or not isinstance(job_id, int | str) or job_id == "":
+        raise InputError("id is missing, or is neither a whole number nor text")
+    if isinstance(job_id, str) and job_id.isdecimal() and len(job_id) < 19:
+        job_id = int(job_id)
+    return Job(
+        id=job_id,
+        tool_id=tool_id.strip(),
+        tool_version=_text(record.get("tool_version")),
+        created=_time(record, "create_time"),
+        user=_text(record.get("user")),
+        parameters=_nested(record, "parameters", dict),
+        inputs=distinct_inputs(map(_input, _nested(record, "inputs", list))),
+        user_defined=record.get("dynamic_tool_id") is not None,
+    )
+
+
+def read_run(record: Record) -> Run:
+    job = read_job(record)
+    metrics = {
+        name: _number(value, name)
+        for name, value in _nested(record, "metrics", dict).items()
+        if name in METRICS and value is not None
+    }
+    state = str(record.get("state") or ("ok" if metrics else "unknown")).strip().lower()
+    params = _nested(record, "destination_params", dict)
+    note = {key: value for key, value in params.items() if key.startswith(NOTE_PREFIX)}
+    info = str(record.get("info") or "").lower() if state == "error" else ""
+    return Run(
+        job=job,
+        state=state,
+        ended=_ended(record, job, metrics),
+        # A twin runs on the same hardware as the environment that it stands for.
+        destination=_text(note.get("rf_environment") or record.get("destination_id")),
+        killed_for=next((cause for phrase, cause in _KILLS.items() if phrase in info), None) if info else None,
+        metrics=metrics,
+        # Params can hold Pulsar tokens, so only the request and our own note are taken from them.
+        requested=_requested(params) if params else {},
+        note=note,
+        copied=record.get("copied_from_job_id") is not None
+        or str(record.get("imported")).lower() in ("true", "t", "1"),
+    )
+
+
+def _ended(record: Record, job: Job, metrics: Mapping[str, float]) -> float | None:
+    # update_time also moves when a job is touched later.
+    ended = metrics.get("end_epoch") or _time(record, "update_time")
+    start = metrics.get("start_epoch") or job.created
+    return ended or (start and start + metrics.get("runtime_seconds", 0))
+
+
+def _requested(params: Mapping[str, Any]) -> Amounts:
+    try:
+        return slurm.stated_resources(params, slurm.runner_of(params))
+    except InputError:
+        return {}  # another scheduler's options; the job's metrics still say what it was given
+
+
+def _input(item: object) -> Input:
+    if not isinstance(item, dict):
+        raise InputError("each of inputs must be an object with name, extension and size")
+    size = item.get("size")
+    if size is not None:
+        size = int(_number(size, "an input's size"))
+    return Input(str(item.get("name") or "input"), _text(item.get("extension")), None if size and size < 0 else size)
+
+
+def _nested(record: Record, key: str, kind: type) -> Any:
+    value = record.get(key)
+    if isinstance(value, str) and value:
+        try:
+            value = orjson.loads(value)
+        except orjson.JSONDecodeError as error:
+            raise InputError(f"{key} is not valid JSON: {error.msg}") from None
+    if value and not isinstance(value, kind):
+        raise InputError(f"{key} must be a JSON {'object' if kind is dict else 'array'}")
+    return value or kind()
+
+
+def _text(value: object) -> str | None:
+    return None if value is None or value == "" else str(value)
+
+
+def _number(value: object, name: str) -> float:
+    try:
+        number = float(value) if type(value) in (int, float, str, Decimal) else math.nan  # type: ignore[arg-type]
+    except ValueError:
+        number = math.nan
+    if not abs(number) < 1e20 or (name == "an input's size" and number > 2**62):
+        raise InputError(f"{name} is {value!r:.40}; write a plain number, with a decimal point and no separators")
+    return number
+
+
+def _time(record: Record, key: str) -> float | None:
+    value = record.get(key)
+    if value is None or value == "":
+        return None
+    moment = value if isinstance(value, datetime) else parse_date(str(value), key)
+    return (moment if moment.tzinfo else moment.replace(tzinfo=timezone.utc)).timestamp()

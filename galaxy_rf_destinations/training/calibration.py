@@ -1,0 +1,100 @@
+"""From every tool's trials to bounds that later jobs really stay under.
+
+A quantile forest learns which evidence to believe: the tool's forest, its percentiles, or the user's last runs.
+Conformal corrections, from trials that it did not see, then set the coverage of small and large jobs alike.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import sklearn
+from numpy.typing import NDArray
+from sklearn.tree import ExtraTreeRegressor
+
+from galaxy_rf_destinations.sizing.forest import Floats, Forest
+from galaxy_rf_destinations.sizing.model import Calibration
+from galaxy_rf_destinations.sizing.outlook import FACTORS
+from galaxy_rf_destinations.training.estimator import Trials
+from galaxy_rf_destinations.training.export import export_forest
+from galaxy_rf_destinations.training.statistics import LEVELS, effective_count, weighted_quantiles
+
+TREES_PER_HALF = 12
+TRIALS_PER_LEAF = 100
+MOST_TRIALS = 60_000
+FEWEST_PER_BAND = 1500
+# Per standard deviation, on the log scale: the least that a bound rises, and its rise beyond what trials can vouch for.
+LEAST_RISE = 0.04
+UNPROVEN_RISE = 0.5
+_FACTORS = np.array(FACTORS)
+
+
+def calibrate(trials: Trials, log_floor: float) -> Calibration:
+    trials = _sample(trials, log_floor)
+    expected, weights = trials.column("expected"), trials.weights
+    misses = trials.log_use - expected
+    # Near-twins stay on one side, so that neither half has seen the other's runs.
+    second = np.random.default_rng(0).random(trials.bursts.max() + 1)[trials.bursts] < 0.5
+    if min(second.sum(), (~second).sum()) < 2:
+        second = np.arange(len(misses)) % 2 == 1
+    forest, held_out = _quantile_forest(trials, misses, second)
+
+    bands = int(np.clip(effective_count(weights) / FEWEST_PER_BAND, 1, 4))
+    edges = np.unique(weighted_quantiles(expected, weights, np.arange(1, bands) / bands))
+    edges = edges[edges < expected.max()]
+    band = np.searchsorted(edges, expected)
+    corrections = [
+        _corrections(misses[inside], held_out[inside], weights[inside])
+        for inside in (band == number for number in range(len(edges) + 1))
+    ]
+    return Calibration(forest, edges, np.array(corrections))
+
+
+def _sample(trials: Trials, log_floor: float) -> Trials:
+    """Most jobs fit under the floor whatever we say, so spend the trials on those that may not."""
+    reach = trials.column("expected") + trials.column("between_trees") + trials.column("within_leaves")
+    weights = trials.weights * np.exp(0.5 * np.clip(reach - log_floor, -4, 4))
+    chance = np.minimum(1, weights * MOST_TRIALS / weights.sum()) if len(weights) > MOST_TRIALS else 1
+    kept = np.random.default_rng(0).random(len(weights)) < chance
+    return Trials(trials.evidence[kept], trials.log_use[kept], (weights / chance)[kept], trials.bursts[kept])
+
+
+def _quantile_forest(trials: Trials, misses: Floats, second: NDArray[np.bool_]) -> tuple[Forest, Floats]:
+    """Half of the trees learn from each half of the trials. Also returns each trial's bounds from the other half."""
+    weights, random = trials.weights, np.random.RandomState(0)
+    # Splits on these three find where the centre, the spread or the upper tail differs.
+    high = weighted_quantiles(misses, weights, [0.9])[0]
+    shape = np.column_stack((misses, np.abs(misses), 2 * np.maximum(misses - high, 0)))
+    halves = [half for half in (~second, second) for _ in range(TREES_PER_HALF)]
+    with sklearn.config_context(skip_parameter_validation=True):
+        trees = [
+            ExtraTreeRegressor(
+                min_samples_leaf=TRIALS_PER_LEAF, max_features=0.5, max_depth=10, random_state=random
+            ).fit(trials.evidence[half], shape[half], weights[half])
+            for half in halves
+        ]
+    forest = export_forest(trees)
+    leaves = forest.leaves(trials.evidence)
+    values = np.zeros((len(forest.left), len(FACTORS)))
+    held_out = np.zeros((len(misses), len(FACTORS)))
+    for tree, half in enumerate(halves):
+        members = np.flatnonzero(half)[np.argsort(leaves[half, tree], kind="stable")]
+        for leaf in np.split(members, np.flatnonzero(np.diff(leaves[members, tree])) + 1):
+            values[leaves[leaf[0], tree]] = weighted_quantiles(misses[leaf], weights[leaf], LEVELS)
+        held_out[~half] += values[leaves[~half, tree]] / TREES_PER_HALF
+    return replace(forest, values=values.astype(np.float32)), held_out
+
+
+def _corrections(misses: Floats, bounds: Floats, weights: Floats) -> Floats:
+    count = effective_count(weights)
+    corrections = np.array(
+        [weighted_quantiles(misses - bounds[:, place], weights, [level])[0] for place, level in enumerate(LEVELS)]
+    )
+    average = np.average(bounds, axis=0, weights=weights)
+    reached = average + corrections
+    for place in range(FACTORS.index(0) + 1, len(FACTORS)):
+        # A level counts as proven once a few trials can be expected beyond it.
+        proven = min(count * (1 - LEVELS[place]) / 3, 1)
+        least_rise = LEAST_RISE + (1 - proven) * UNPROVEN_RISE
+        reached[place] = max(reached[place], reached[place - 1] + least_rise * (_FACTORS[place] - _FACTORS[place - 1]))
+    raised: Floats = reached - average
+    return raised

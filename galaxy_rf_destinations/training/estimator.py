@@ -1,0 +1,192 @@
+"""Fitting one tool's use of one resource, and trying the fit on the runs that came after it."""
+
+import math
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+import sklearn
+from numpy.typing import NDArray
+from scipy.optimize import isotonic_regression
+from sklearn.tree import ExtraTreeRegressor
+
+from galaxy_rf_destinations.sizing.features import RECENCY, Encoder, Matrix
+from galaxy_rf_destinations.sizing.forest import Floats, Forest, Indices
+from galaxy_rf_destinations.sizing.model import Estimator, Evidence, SizeCurve
+from galaxy_rf_destinations.sizing.outlook import Conditions
+from galaxy_rf_destinations.training.export import export_forest
+from galaxy_rf_destinations.training.statistics import LEVELS, weighted_quantiles
+
+TREES = 16
+TREE_SETTINGS = {"max_depth": 14, "max_leaf_nodes": 400, "min_samples_leaf": 2, "max_features": 0.6}
+HALF_LIFE = 0.35  # as a share of the tool's history
+# Where the history is cut for each trial. The first one teaches the calibration about thin histories.
+TRIAL_CUTS = (0.1, 0.4, 0.6, 0.8)
+FEWEST_TO_FIT = 4
+MOST_PER_TRIAL = 400
+USERS_LATEST_RUNS = 5
+_UNTRIED = (1.5, 0.2, 0.2)
+_SMALL_INPUT = math.log(2**20)
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Oldest first."""
+
+    rows: Matrix
+    log_use: Floats
+    users: NDArray[np.str_]
+    bursts: Indices  # runs of one user on one day share a number
+
+    def __len__(self) -> int:
+        return len(self.log_use)
+
+    def __getitem__(self, which: Any) -> "Examples":
+        return Examples(*(getattr(self, field.name)[which] for field in fields(self)))
+
+    def burst_weights(self) -> Floats:
+        """A hundred near-twins count as ten runs."""
+        weights: Floats = np.bincount(self.bursts)[self.bursts] ** -0.5
+        return weights
+
+
+@dataclass(frozen=True)
+class Trials:
+    """Evidence from models that had not seen these runs or any later one, beside what the runs used."""
+
+    evidence: Matrix
+    log_use: Floats
+    weights: Floats
+    bursts: Indices
+
+    @classmethod
+    def joined(cls, parts: list["Trials"]) -> "Trials":
+        return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
+
+    def column(self, name: str) -> Floats:
+        return self.evidence[:, Evidence._fields.index(name)].astype(float)
+
+
+def fit_with_trials(examples: Examples, encoder: Encoder, conditions: Conditions) -> tuple[Estimator, Trials]:
+    cuts = sorted({max(int(share * len(examples)), FEWEST_TO_FIT) for share in TRIAL_CUTS})
+    trials: list[Trials] = []
+    for start, stop in zip(cuts, [*cuts[1:], len(examples)], strict=True):
+        estimator, codes = _fit(examples[:start], encoder, conditions, _track_record(trials))
+        later = examples[start:stop]
+        stride = math.ceil(len(later) / MOST_PER_TRIAL)
+        weights, later = later.burst_weights()[::stride] * stride, later[::stride]
+        evidence = estimator.evidence(_recoded(later.rows, codes, np.zeros(len(later))), later.users.tolist())
+        trials.append(Trials(np.array(evidence, dtype=np.float32), later.log_use, weights, later.bursts))
+    return _fit(examples, encoder, conditions, _track_record(trials))[0], Trials.joined(trials)
+
+
+def _track_record(trials: list[Trials]) -> tuple[float, float, float]:
+    if not trials:
+        return _UNTRIED
+    latest = Trials.joined(trials[-2:])
+    forest_misses = latest.log_use - latest.column("expected")
+
+    def bound_and_loss(misses: Floats) -> tuple[float, float]:
+        bound = weighted_quantiles(misses, latest.weights, [0.95])[0]
+        pinball = np.maximum(0.95 * (misses - bound), 0.05 * (bound - misses))
+        return float(bound), float(np.average(pinball, weights=latest.weights))
+
+    return *bound_and_loss(forest_misses), bound_and_loss(forest_misses - latest.column("size_high"))[1]
+
+
+def _fit(
+    examples: Examples, encoder: Encoder, conditions: Conditions, track_record: tuple[float, float, float]
+) -> tuple[Estimator, dict[int, Floats]]:
+    log_use, burst_weights = examples.log_use, examples.burst_weights()
+    recency = np.cumsum(burst_weights) / burst_weights.sum() - 1
+    weights = burst_weights * 2 ** (recency / HALF_LIFE)
+
+    sizes = examples.rows[:, 0].astype(float)
+    known = ~np.isnan(sizes)
+    sizes[~known] = sizes[known].min() if known.any() else 0
+    curve = _size_curve(sizes, log_use, weights, burst_weights)
+    rise = curve.slope * np.maximum(sizes - curve.sizes[-1], 0)
+    residuals = log_use - np.interp(sizes, curve.sizes, curve.median) - rise
+
+    # Categories are put in order of their effect, so that one split can part the costly from the cheap.
+    codes, categories = {}, {}
+    for column, name in enumerate(encoder.names):
+        if tokens := encoder.categories.get(name):
+            present = ~np.isnan(examples.rows[:, column])
+            category = examples.rows[present, column].astype(int)
+            seen = np.bincount(category, weights[present], len(tokens))
+            effect = np.bincount(category, (weights * residuals)[present], len(tokens)) / (seen + 1)
+            # The nudge keeps apart categories whose effects are equal.
+            codes[column] = np.where(seen > 0, effect + 1e-4 * np.arange(len(tokens)), np.nan)
+            categories[name] = {
+                key: code for key, code in zip(tokens, codes[column].tolist(), strict=True) if code == code
+            }
+
+    estimator = Estimator(
+        encoder=Encoder([*encoder.names, RECENCY], categories),
+        forest=fit_forest(_recoded(examples.rows, codes, recency), log_use, weights)[0],
+        curve=curve,
+        percentiles=weighted_quantiles(log_use, weights, LEVELS).tolist(),
+        largest_size=max(float(sizes.max()), _SMALL_INPUT),
+        users=_users_latest(examples.users.tolist(), residuals.tolist()),
+        runs=len(examples),
+        bursts=len(np.unique(examples.bursts)),
+        track_record=track_record,
+        conditions=conditions,
+    )
+    return estimator, codes
+
+
+def fit_forest(rows: Matrix, log_use: Floats, weights: Floats) -> tuple[Forest, list[Any]]:
+    """The paper's standard-deviation forest, with extremely randomised splits; and scikit-learn's own trees."""
+    random = np.random.RandomState(0)
+    # One tree at a time: for the many small tools, the ensemble class costs more than the fitting.
+    with sklearn.config_context(skip_parameter_validation=True, assume_finite=True):
+        trees = [
+            ExtraTreeRegressor(**TREE_SETTINGS, random_state=random).fit(rows, log_use, weights) for _ in range(TREES)
+        ]
+    forest = export_forest(trees)
+    leaves, nodes = forest.leaves(rows).ravel(), len(forest.left)
+    leaf_weights = np.repeat(weights, TREES)
+    totals = np.maximum(np.bincount(leaves, leaf_weights, nodes), 1e-30)
+    mean = forest.values[:, 0].astype(float)
+    variance = np.bincount(leaves, leaf_weights * (np.repeat(log_use, TREES) - mean[leaves]) ** 2, nodes) / totals
+    unlogged = np.bincount(leaves, np.repeat(weights * np.exp(log_use), TREES), nodes) / totals
+    return replace(forest, values=np.column_stack((mean, mean**2, variance, unlogged)).astype(np.float32)), trees
+
+
+def _recoded(rows: Matrix, codes: dict[int, Floats], recency: Floats) -> Matrix:
+    recoded = np.column_stack((rows, recency.astype(np.float32)))
+    for column, table in codes.items():
+        recoded[:, column] = np.append(table, np.nan)[np.nan_to_num(rows[:, column], nan=-1).astype(int)]
+    return recoded
+
+
+def _size_curve(sizes: Floats, log_use: Floats, weights: Floats, burst_weights: Floats) -> SizeCurve:
+    # Small inputs cost a fixed overhead, so only the larger half shows how use grows.
+    middle = weighted_quantiles(sizes, weights, [0.5])[0]
+    design = np.column_stack((np.ones(len(sizes)), np.minimum(sizes - middle, 0), np.maximum(sizes - middle, 0)))
+    ridge = (design.T * weights) @ design + np.diag([1e-9, 2, 2])
+    slope = float(np.clip(np.linalg.solve(ridge, (design.T * weights) @ log_use)[2], 0, 1.2))
+
+    order = np.argsort(sizes, kind="stable")
+    cumulative = np.cumsum(burst_weights[order])
+    knots = int(np.clip(cumulative[-1] / 12, 1, 14)) if np.ptp(sizes) else 1
+    reach = max(8, cumulative[-1] / 25) if knots > 1 else cumulative[-1]
+    points = {}
+    for centre in np.linspace(0.7 * reach, cumulative[-1] - 0.7 * reach, knots):
+        near = order[np.searchsorted(cumulative, centre - reach) : np.searchsorted(cumulative, centre + reach) + 1]
+        size = float(weights[near] @ sizes[near] / weights[near].sum())
+        levelled = log_use[near] - (slope * (sizes[near] - size) if size > middle else 0)
+        points[round(size, 6)] = weighted_quantiles(levelled, weights[near], [0.6, 0.9])
+    knot_sizes = sorted(points)
+    median, high = (isotonic_regression(use).x.tolist() for use in np.array([points[size] for size in knot_sizes]).T)
+    return SizeCurve(knot_sizes, median, high, slope)
+
+
+def _users_latest(users: list[str], residuals: list[float]) -> dict[str, tuple[float, int]]:
+    latest: dict[str, list[float]] = {}
+    for user, residual in zip(reversed(users), reversed(residuals), strict=True):
+        if user and len(found := latest.setdefault(user, [])) < USERS_LATEST_RUNS:
+            found.append(residual)
+    return {user: (round(sum(found) / len(found), 3), len(found)) for user, found in latest.items()}

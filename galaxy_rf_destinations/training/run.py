@@ -1,0 +1,133 @@
+"""One training run: refit the tools whose history has moved on, calibrate across all tools, and publish."""
+
+import math
+import time
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from importlib.metadata import version as installed_version
+from typing import Any
+
+from joblib import Parallel, delayed
+
+from galaxy_rf_destinations.config import DEFAULT_FLOORS, Config
+from galaxy_rf_destinations.errors import InputError
+from galaxy_rf_destinations.history.store import ToolHistory, open_history
+from galaxy_rf_destinations.jobs import RESOURCES, Resource
+from galaxy_rf_destinations.sizing import store
+from galaxy_rf_destinations.sizing.model import Calibration
+from galaxy_rf_destinations.sizing.packing import pack
+from galaxy_rf_destinations.training import publishing
+from galaxy_rf_destinations.training.calibration import calibrate
+from galaxy_rf_destinations.training.estimator import Trials
+from galaxy_rf_destinations.training.tool import FittedTool, Summary, fit_tool
+from galaxy_rf_destinations.units import DAY
+
+# A tool with new runs is refitted once they are this share of what it learned from, or its model is this old.
+REFIT_SHARE = 0.05
+REFIT_SECONDS = 7 * DAY
+
+Progress = Callable[[int, int], None]  # done, total
+
+
+@dataclass(frozen=True)
+class TrainingRun:
+    version: str
+    summaries: dict[str, Summary]
+    refitted: int
+
+
+def train(config: Config, *, full: bool = False, on_progress: Progress = lambda done, total: None) -> TrainingRun:
+    """Fits on the joblib backend in force."""
+    data_dir, recipe = config.data_dir, _recipe(config)
+    with open_history(data_dir) as history, publishing.sole_writer(data_dir):
+        tools = history.tools()
+        if not tools:
+            raise InputError(f"the history in {data_dir} has no finished jobs; run galaxy-rf import first")
+        entries, trials = ({}, {}) if full else _still_good(config, recipe, tools)
+        stale = [tool for tool in tools if tool not in entries]
+        for done, (tool, fitted) in enumerate(fit_tools(config, {tool: tools[tool] for tool in stale}), 1):
+            trials[tool] = fitted.trials
+            entries[tool] = {
+                "model": fitted.model and publishing.write_file(data_dir, pack(fitted.model)),
+                "trials": publishing.write_file(data_dir, pack(fitted.trials)) if fitted.trials else None,
+                "recipe": recipe,
+                "history": tools[tool]._asdict(),
+                "fitted_at": round(time.time()),
+                "summary": fitted.summary,
+            }
+            on_progress(done, len(stale))
+        calibration = publishing.write_file(data_dir, pack(calibrate_tools(trials)))
+        version = publishing.publish(data_dir, {"calibration": calibration, "tools": dict(sorted(entries.items()))})
+        publishing.prune(data_dir, config.training.keep_runs)
+    return TrainingRun(version, {tool: entry["summary"] for tool, entry in entries.items()}, len(stale))
+
+
+def fit_tools(
+    config: Config, tools: Mapping[str, ToolHistory], ended_before: float = math.inf
+) -> Iterable[tuple[str, FittedTool]]:
+    # The largest go first, so that no core is left alone with one at the end.
+    order = sorted(tools, key=lambda tool: -tools[tool].runs)
+    # Starting workers takes seconds, which a small history would not win back.
+    small = sum(tool.runs for tool in tools.values()) < 20_000
+    parallel = Parallel(n_jobs=1 if small else None, return_as="generator_unordered")
+    fitted: Iterable[tuple[str, FittedTool]] = parallel(delayed(_fit)(config, tool, ended_before) for tool in order)
+    return fitted
+
+
+def _fit(config: Config, tool: str, ended_before: float) -> tuple[str, FittedTool]:
+    with open_history(config.data_dir) as history:
+        runs = history.latest_runs(tool, config.training.max_runs, ended_before)
+    return tool, fit_tool(runs, config)
+
+
+def calibrate_tools(trials: Mapping[str, Mapping[Resource, Trials]]) -> dict[Resource, Calibration]:
+    calibrations = {}
+    for resource in RESOURCES:
+        parts, bursts = [], 0
+        for tool in sorted(trials):
+            if part := trials[tool].get(resource):
+                parts.append(replace(part, bursts=part.bursts + bursts))
+                bursts += part.bursts.max() + 1
+        if parts:
+            calibrations[resource] = calibrate(Trials.joined(parts), math.log(DEFAULT_FLOORS[resource]))
+    return calibrations
+
+
+def is_due(fitted_on: ToolHistory, now: ToolHistory, age_seconds: float, config: Config) -> bool:
+    new_runs = now.runs - fitted_on.runs
+    many = abs(new_runs) >= REFIT_SHARE * min(fitted_on.runs, config.training.max_runs)
+    return many or now.retried != fitted_on.retried or (now != fitted_on and age_seconds >= REFIT_SECONDS)
+
+
+def _recipe(config: Config) -> str:
+    """Changes with anything but the history that a tool's fit depends on."""
+    by_tool = [(key, entry.keep_parameters, entry.drop_parameters) for key, entry in config.tools.items()]
+    screening = [entry for entry in by_tool if any(entry[1:])]
+    return store.digest(f"{installed_version('galaxy-rf-destinations')}{config.training!r}{screening}".encode())[:8]
+
+
+def _still_good(
+    config: Config, recipe: str, tools: Mapping[str, ToolHistory]
+) -> tuple[dict[str, dict[str, Any]], dict[str, dict[Resource, Trials]]]:
+    """The live run's tools that need no refit and whose files are whole."""
+    data_dir, entries, trials = config.data_dir, {}, {}
+    try:
+        previous = store.read_manifest(data_dir, store.live_version(data_dir))["tools"]
+    except InputError:
+        return {}, {}
+    for tool, entry in previous.items():
+        age = time.time() - entry["fitted_at"]
+        if tool not in tools or entry["recipe"] != recipe:
+            continue
+        if is_due(ToolHistory(**entry["history"]), tools[tool], age, config):
+            continue
+        with suppress(InputError):
+            if entry["model"]:
+                with store.unpacking(data_dir, entry["model"]):
+                    pass
+            if entry["trials"]:
+                with store.unpacking(data_dir, entry["trials"]) as packed:
+                    trials[tool] = {name: Trials(**packed.with_arrays(part)) for name, part in packed.plain.items()}
+            entries[tool] = entry
+    return entries, trials

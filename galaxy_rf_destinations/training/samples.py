@@ -1,0 +1,123 @@
+"""One tool's runs as examples to learn from: the checks that need all of its runs, and the guards against loops."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from galaxy_rf_destinations.history import labels
+from galaxy_rf_destinations.history.labels import Usage, measure
+from galaxy_rf_destinations.jobs import RESOURCES, Amounts, Resource, Run
+from galaxy_rf_destinations.sizing.forest import Floats
+
+# A killed job needed more than it had, and nothing says how much more.
+KILLED_NEEDED = 1.5
+_RECENT_RUNS = 200
+_SAME_PEAK_RUNS = 3
+
+
+@dataclass(frozen=True)
+class Samples:
+    usages: list[Usage]
+    labels: dict[Resource, Floats]  # NaN where a run has none
+    usual: Amounts
+    saturated: tuple[Resource, ...]
+    needs_inputs: bool
+    findings: Counter[str]
+
+
+def collect(runs: Sequence[Run]) -> Samples:
+    usages = [measure(run) for run in runs]
+    needs_inputs = _drop_runs_without_inputs(runs, usages)
+    _drop_shared_peaks(usages)
+    usual = _usual_allocation(runs, usages)
+    pairs = list(zip(runs, usages, strict=True))
+    return Samples(
+        usages=usages,
+        labels={name: np.array([_label(name, run, usage, usual) for run, usage in pairs]) for name in RESOURCES},
+        usual=usual,
+        saturated=("memory",) if "memory" in usual and _fills_any_memory(usages) else (),
+        needs_inputs=needs_inputs,
+        findings=Counter(finding for usage in usages for finding in usage.findings),
+    )
+
+
+def _drop_runs_without_inputs(runs: Sequence[Run], usages: list[Usage]) -> bool:
+    bare = [usage for run, usage in zip(runs, usages, strict=True) if not run.job.inputs]
+    needs_inputs = len(bare) < 0.02 * len(runs)
+    for usage in bare if needs_inputs else ():
+        if usage.used:
+            usage.used.clear()
+            usage.findings.append(labels.NO_INPUTS)
+    return needs_inputs
+
+
+def _drop_shared_peaks(usages: list[Usage]) -> None:
+    """A cgroup that outlives its jobs reports the same high-water mark, to the byte, for one after another."""
+    unconfined = [usage for usage in usages if usage.unconfined and "memory" in usage.used]
+    repeats = Counter(usage.used["memory"] for usage in unconfined)
+    for usage in unconfined:
+        if repeats[usage.used["memory"]] >= max(_SAME_PEAK_RUNS, 0.02 * len(unconfined)):
+            del usage.used["memory"]
+            usage.used.pop("cores", None)
+            usage.findings.append(labels.SHARED_CGROUP)
+
+
+def _usual_allocation(runs: Sequence[Run], usages: list[Usage]) -> Amounts:
+    """What the site gave lately, or would have given where we sized the job."""
+    given: dict[Resource, list[int]] = {"cores": [], "memory": []}
+    for run, usage in zip(runs, usages, strict=True):
+        amounts = labels.site_allocation(run, usage)
+        for resource, values in given.items():
+            values += [amounts[resource]] if resource in amounts else []
+    return {name: Counter(values[-_RECENT_RUNS:]).most_common(1)[0][0] for name, values in given.items() if values}
+
+
+def _fills_any_memory(usages: list[Usage]) -> bool:
+    """True where the peak is a fixed share of the allocation (page cache, a heap, a sort buffer), not a need."""
+    known = [usage for usage in usages if "memory" in usage.used and "memory" in usage.given]
+    sites, ours = (
+        np.log([(usage.used["memory"], usage.given["memory"]) for usage in known if usage.sized_by_us == by_us])
+        .reshape(-1, 2)[-_RECENT_RUNS:]
+        .T
+        for by_us in (False, True)
+    )
+    if sites.shape[1] < 5:
+        return False
+    low, middle, high = np.quantile(sites[0] - sites[1], (0.2, 0.5, 0.8))
+    if middle >= np.log(labels.FULL):
+        return True
+    if high - low > 0.15 or ours.shape[1] < 5:
+        return False
+    # A real need stays put when we give less. These peaks fell with the allocation, at an unchanged share of it.
+    cut = np.median(sites[1]) - np.median(ours[1])
+    return bool(cut > 0.03 and abs(np.median(ours[0] - ours[1]) - middle) < min(cut / 2, 0.15))
+
+
+def _label(resource: Resource, run: Run, usage: Usage, usual: Amounts) -> float:
+    used = usage.used.get(resource)
+    if resource == "cores":
+        return np.nan if used is None else _busy_on_usual_cores(used, usage, usual.get("cores", 1))
+    if bound := usage.needs_over.get(resource):
+        return max(used, bound) if used else bound * KILLED_NEEDED
+    if used and resource == "memory" and usage.sized_by_us and labels.AT_LIMIT in usage.findings:
+        # It filled our margin and still finished. Learning that peak would add a margin on top of each margin.
+        likely = run.note.get("rf_memory_likely")
+        return min(used, likely) if isinstance(likely, int | float) and likely > 0 else used
+    return used or np.nan
+
+
+def _busy_on_usual_cores(busy: float, usage: Usage, usual_cores: int) -> float:
+    """Fewer cores cap what we can see, so carry the measurement to the usual count by Amdahl's law."""
+    cores = usage.given.get("cores")
+    if cores is None or usual_cores == 1:
+        return np.nan
+    if cores == 1:
+        # One full core says nothing about a second. Where that was our choice, find out again.
+        return busy if busy < 0.9 else 1.5 if usage.sized_by_us else np.nan
+    busy = min(busy, cores)
+    if busy <= 1:
+        return busy
+    parallel = (1 - 1 / busy) / (1 - 1 / cores)
+    return 1 / (1 - parallel + parallel / usual_cores)

@@ -1,0 +1,22 @@
+"""Weighted statistics for runs that come in bursts of near-twins."""
+
+from collections.abc import Sequence
+from statistics import NormalDist
+
+import numpy as np
+
+from galaxy_rf_destinations.sizing.forest import Floats
+from galaxy_rf_destinations.sizing.outlook import FACTORS
+
+LEVELS = np.array([NormalDist().cdf(factor) for factor in FACTORS])
+
+
+def weighted_quantiles(values: Floats, weights: Floats, levels: Sequence[float] | Floats) -> Floats:
+    order = np.argsort(values, kind="stable")
+    cumulative = np.cumsum(weights[order])
+    places = np.searchsorted(cumulative, np.asarray(levels) * cumulative[-1])
+    return values[order[np.minimum(places, len(values) - 1)]]
+
+
+def effective_count(weights: Floats) -> float:
+    return float(weights.sum() ** 2 / (weights**2).sum())
