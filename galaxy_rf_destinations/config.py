@@ -119,8 +119,8 @@ class ToolEntry(Bounded, Request):
 
 
 class Training(Section):
-    min_runs: Count = Field(10, ge=6)
-    max_runs: Count = Field(10_000, ge=100)
+    min_runs: Count = Field(default=10, ge=6)
+    max_runs: Count = Field(default=10_000, ge=100)
     max_categories: Count = 100
     max_undeclared_share: Share = 0.75
     outliers: Literal["keep", "trim", "isolation_forest"] = "keep"
@@ -228,8 +228,8 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-_Loader.add_constructor("tag:yaml.org,2002:int", yaml.SafeLoader.construct_yaml_str)
-_Loader.add_constructor("tag:yaml.org,2002:float", yaml.SafeLoader.construct_yaml_str)
+for _tag in ("int", "float"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda loader, node: node.value)
 
 
 def read_yaml(path: Path, loader: type[yaml.SafeLoader] = yaml.SafeLoader) -> Any:

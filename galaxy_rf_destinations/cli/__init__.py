@@ -1,5 +1,6 @@
 """The galaxy-rf command. Each command imports what it needs when it runs, so that --help is instant."""
 
+import os
 from typing import Any
 
 import click
@@ -22,6 +23,8 @@ class _Commands(click.Group):
 @click.version_option(package_name="galaxy-rf-destinations")
 def main() -> None:
     """Size Galaxy's Slurm jobs from the site's own history."""
+    # Galaxy's virtualenv holds a telemetry plugin for pydantic, which is slow to import.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
 
 
 for command in (

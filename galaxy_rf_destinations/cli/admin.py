@@ -11,9 +11,9 @@ from galaxy_rf_destinations.errors import InputError
 
 _EXAMPLES: dict[str, dict[str, Any]] = {
     "slurm": {"runner": "slurm", "native_specification": "--time=72:00:00 --mem=32768"},
-    "cli": {"runner": "cli", "shell_plugin": "LocalShell", "job_plugin": "Slurm", "job_time": "72:00:00", "job_--mem": "32768"},
+    "cli": {"runner": "cli", "job_plugin": "Slurm", "job_time": "72:00:00", "job_--mem": "32768"},
     "pulsar": {"runner": "pulsar", "submit_native_specification": "--time=72:00:00 --mem=32768"},
-}  # fmt: skip
+}
 _FIRST_CONFIG = """\
 # Every key is described in docs/configuration.md.
 {data_dir}# shadow records each request and changes nothing. Write enforce once the evidence convinces you.
@@ -65,9 +65,8 @@ def init(config_file: Path, job_conf: Path | None, data_dir: Path | None, names:
         click.echo(f"    # Wherever the default or a tool names {name}, write rf_{name}.")
     if any(entry.get("job_plugin") for entry in own.values()):
         click.echo("    # Set SQUEUE_STATES=all in the handlers' environment, or the CLI runner marks killed jobs ok.")
-    click.echo(
-        f"    # For a Java heap that follows the memory, put this in both env lists:\n    #   - execute: {wiring.JAVA_HEAP}"
-    )
+    click.echo("    # For a Java heap that follows the memory, put this in both env lists:")
+    click.echo(f"    #   - execute: {wiring.JAVA_HEAP}")
     click.echo("    # Then run galaxy-rf check, and restart Galaxy.")
 
 

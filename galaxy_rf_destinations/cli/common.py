@@ -1,5 +1,6 @@
 """What the commands share: options, bad rows, progress and tables."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -72,20 +73,21 @@ class BadRows:
 @contextmanager
 def progress(description: str) -> Iterator[Callable[[int, int | None], None]]:
     """A bar on a terminal. Under cron, a line for each quarter."""
+
+    def each_quarter(done: int, total: int | None) -> None:
+        if total and 4 * done // total > 4 * (done - 1) // total:
+            click.echo(f"{description}: {done:,} of {total:,}", err=True)
+
+    if not sys.stderr.isatty():
+        yield each_quarter
+        return
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
-    console = Console(stderr=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task(description, total=None)
-
-        def update(done: int, total: int | None) -> None:
-            bar.update(task, completed=done, total=total)
-            if total and not console.is_terminal and 4 * done // total > 4 * (done - 1) // total:
-                click.echo(f"{description}: {done:,} of {total:,}", err=True)
-
-        yield update
+        yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
 @contextmanager

@@ -41,9 +41,7 @@ _exchange: ContextVar[_Exchange | None] = ContextVar("exchange", default=None)
 def tailored_amount(resource: Resource, sites_own: float | None) -> float | None:
     exchange = _exchange.get()
     if exchange is None:
-        warn(
-            "Lowering nothing in TPV, as jobs reach it without passing our rule. Fix: see config/job_conf.tpv.sample.yml"
-        )
+        warn("Lowering nothing in TPV, as jobs reach it without passing our rule. Fix: see docs/tpv.md")
     if exchange is None or not sites_own:
         return sites_own
     try:

@@ -52,6 +52,8 @@ def _tailored(app: Any, job: Any, tool: Any, job_wrapper: Any, home: Any, config
     own = (
         wiring.job_conf.environments.get(home) or wiring.job_conf.environments[app.job_config.get_destination(home).id]
     )
+    if own.params.get("rules_module") == RULES_MODULE:
+        raise InputError(f"its environment parameter, {home}, leads back to our rule")
     live_job = LiveJob(site, job, tool)
     if own.runner == "dynamic":
         return behind_tpv.first_attempt(app, job_wrapper, live_job, own.id)

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from galaxy_rf_destinations.jobs import Amounts, Resource, Run
 from galaxy_rf_destinations.sizing.note import attempts_in, plan_in
@@ -113,7 +114,7 @@ def _read_metrics(run: Run, usage: Usage, confined_mb: int) -> None:
 def _read_attempts(run: Run, usage: Usage) -> None:
     """Galaxy keeps nothing of a failed attempt, but our note does."""
     attempts = attempts_in(run.note)
-    for failed, following in zip(attempts, attempts[1:], strict=False):
+    for failed, following in pairwise(attempts):
         if following.after == "walltime":
             _bound(usage, "walltime", failed.resources.walltime_seconds)
         # An unexplained failure that more memory cured was most likely a memory kill.

@@ -46,7 +46,7 @@ class Examples:
 
     def burst_weights(self) -> Floats:
         """A hundred near-twins count as ten runs."""
-        weights: Floats = np.bincount(self.bursts)[self.bursts] ** -0.5
+        weights: Floats = 1 / np.sqrt(np.bincount(self.bursts)[self.bursts], dtype=np.float64)
         return weights
 
 

@@ -15,7 +15,8 @@ def weighted_quantiles(values: Floats, weights: Floats, levels: Sequence[float] 
     order = np.argsort(values, kind="stable")
     cumulative = np.cumsum(weights[order])
     places = np.searchsorted(cumulative, np.asarray(levels) * cumulative[-1])
-    return values[order[np.minimum(places, len(values) - 1)]]
+    quantiles: Floats = values[order[np.minimum(places, len(values) - 1)]]
+    return quantiles
 
 
 def effective_count(weights: Floats) -> float:

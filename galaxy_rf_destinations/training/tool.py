@@ -74,7 +74,7 @@ def _why_skip(resource: Resource, samples: Samples, training: Training) -> str:
         return "it runs on one core"
     if not measured:
         return "no usable metrics"
-    labelled = np.count_nonzero(~np.isnan(samples.labels[resource]))
+    labelled = int(np.count_nonzero(~np.isnan(samples.labels[resource])))
     return f"fewer than {training.min_runs} measured runs" if min(measured, labelled) < training.min_runs else ""
 
 

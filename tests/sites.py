@@ -1,0 +1,59 @@
+"""A site's directory, driven through the galaxy-rf command. All histories in these tests are synthetic."""
+
+import json
+from datetime import datetime, timedelta
+
+import yaml
+from click.testing import CliRunner
+
+from galaxy_rf_destinations.cli import main
+
+GB = 2**30
+MAPPER = "toolshed.example.org/repos/synthetic/read_mapper/read_mapper/1.1"
+
+
+def record(number, tool_id="tool", *, size=GB, extension="txt", runtime=600, peak=None, metrics=(), **fields):
+    """One finished job. Each comes six hours after the last, from another user."""
+    created = datetime(2025, 1, 1) + timedelta(hours=6 * number)
+    measured = {"runtime_seconds": runtime, "memory.peak": peak, "galaxy_slots": 1, **dict(metrics)}
+    return {
+        "id": number,
+        "tool_id": tool_id,
+        "state": "ok",
+        "create_time": created.isoformat(),
+        "user": number % 37 + 1,
+        "inputs": [{"name": "input", "extension": extension, "size": size}],
+        "metrics": {name: value for name, value in measured.items() if value is not None},
+        **fields,
+    }
+
+
+class Site:
+    def __init__(self, directory):
+        directory.mkdir(parents=True, exist_ok=True)
+        self.directory, self.config_file, self.data_dir = directory, directory / "galaxy-rf.yml", directory / "rf"
+        self.configure()
+
+    def configure(self, **settings):
+        self.config_file.write_text(yaml.safe_dump({"data_dir": str(self.data_dir), **settings}, sort_keys=False))
+
+    def run(self, command, *arguments, exit_code=0):
+        words = [command, *map(str, arguments), "--config", str(self.config_file)]
+        result = CliRunner().invoke(main, words, catch_exceptions=False)
+        assert result.exit_code == exit_code, result.output
+        return result
+
+    def write(self, records, name="jobs.jsonl"):
+        path = self.directory / name
+        path.write_text("".join(json.dumps(record) + "\n" for record in records))
+        return path
+
+    def learn(self, records):
+        self.run("import", self.write(records))
+        return self.run("train")
+
+    def predict(self, *records):
+        return [json.loads(line) for line in self.run("predict", self.write(records)).stdout.splitlines()]
+
+    def json(self, command, *arguments, exit_code=0):
+        return json.loads(self.run(command, *arguments, "--json", exit_code=exit_code).stdout)
