@@ -20,7 +20,9 @@ from galaxy.jobs.runners.state_handlers import resubmit
 from galaxy.tool_util.parser import get_tool_source
 from galaxy.tools import create_tool_from_source
 from galaxy.tools.actions import DefaultToolAction
+from sites import GB, MAPPER
 
+from galaxy_rf_destinations import slurm
 from galaxy_rf_destinations.admin.job_conf import to_yaml
 
 SAMPLES = Path(__file__).parents[1] / "config"
@@ -35,6 +37,10 @@ SIMPLE_INPUTS = """
     <param name="input" type="data" format="data"/>
     <param name="mode" type="select"><option value="fast"/><option value="sensitive"/></param>
 """
+
+
+def asked(destination):
+    return slurm.stated_resources(destination.params, slurm.runner_of(destination.params))
 
 
 def sample_job_conf(config_file, name="job_conf.sample.yml"):
@@ -108,11 +114,18 @@ class Galaxy:
 
     def collection(self, datasets):
         collection = model.DatasetCollection(collection_type="list")
-        for place, hda in enumerate(datasets):
-            model.DatasetCollectionElement(collection, element=hda, element_index=place, element_identifier=str(place))
+        elements = [
+            model.DatasetCollectionElement(
+                collection=collection, element=hda, element_index=place, element_identifier=str(place)
+            )
+            for place, hda in enumerate(datasets)
+        ]
         hdca = model.HistoryDatasetCollectionAssociation(collection=collection, history=self.history, hid=1)
-        self.save(hdca)
+        self.save(hdca, *elements)
         return hdca
+
+    def job(self, tool_id=MAPPER, size=GB, **tool_options):
+        return self.submit(self.tool(tool_id, **tool_options), input=self.dataset(size), mode="fast")
 
     def submit(self, tool, **values):
         """Galaxy's own tool action writes the job's rows."""

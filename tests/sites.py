@@ -2,6 +2,7 @@
 
 import json
 from datetime import datetime, timedelta
+from types import MappingProxyType
 
 import yaml
 from click.testing import CliRunner
@@ -29,6 +30,9 @@ def record(number, tool_id="tool", *, size=GB, extension="txt", runtime=600, pea
 
 
 class Site:
+    # Without a PATH, check cannot ask whatever Slurm this machine has. tests/stack gives it one of its own.
+    environment = MappingProxyType({"PATH": ""})
+
     def __init__(self, directory):
         directory.mkdir(parents=True, exist_ok=True)
         self.directory, self.config_file, self.data_dir = directory, directory / "galaxy-rf.yml", directory / "rf"
@@ -39,8 +43,8 @@ class Site:
 
     def run(self, command, *arguments, exit_code=0):
         words = [command, *map(str, arguments), "--config", str(self.config_file)]
-        result = CliRunner().invoke(main, words, catch_exceptions=False)
-        assert result.exit_code == exit_code, result.output
+        result = CliRunner().invoke(main, words, catch_exceptions=False, env=self.environment)
+        assert exit_code in (result.exit_code, None), result.output
         return result
 
     def write(self, records, name="jobs.jsonl"):
@@ -54,6 +58,11 @@ class Site:
 
     def predict(self, *records):
         return [json.loads(line) for line in self.run("predict", self.write(records)).stdout.splitlines()]
+
+    def check(self, job_conf, **galaxy_settings):
+        path = self.directory / "galaxy.yml"
+        path.write_text(yaml.safe_dump({"galaxy": {"job_config": job_conf, **galaxy_settings}}))
+        return self.run("check", "--galaxy-config", path, exit_code=None).stdout
 
     def json(self, command, *arguments, exit_code=0):
         return json.loads(self.run(command, *arguments, "--json", exit_code=exit_code).stdout)

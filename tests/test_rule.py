@@ -7,10 +7,10 @@ import subprocess
 import sys
 
 import pytest
+from in_process_galaxy import asked
 from sites import GB, MAPPER, record
 from sqlalchemy import event
 
-from galaxy_rf_destinations import slurm
 from galaxy_rf_destinations.dispatch.galaxy_job import read_live_job
 from galaxy_rf_destinations.history import database
 from galaxy_rf_destinations.sizing.features import INPUT_COUNT, read_features
@@ -37,16 +37,8 @@ RICH_INPUTS = """
 """
 
 
-def asked(destination):
-    return slurm.stated_resources(destination.params, slurm.runner_of(destination.params))
-
-
-def mapper_job(galaxy, size=GB, **values):
-    return galaxy.submit(galaxy.tool(MAPPER), input=galaxy.dataset(size), mode="fast", **values)
-
-
 def test_a_known_tool_gets_a_tailored_copy_of_its_environment(galaxy, job_conf):
-    destination = mapper_job(galaxy).map()
+    destination = galaxy.job().map()
     own, request = job_conf["execution"]["environments"]["slurm"], asked(destination)
     assert (destination.id, destination.runner, destination.tags) == ("slurm_rf", "slurm", ["cluster"])
     assert destination.env[0]["execute"] == own["env"][0]["execute"]
@@ -61,7 +53,7 @@ def test_a_known_tool_gets_a_tailored_copy_of_its_environment(galaxy, job_conf):
 
 def test_the_params_record_the_request_as_plain_values(galaxy, trained):
     """Field report 20."""
-    destination = mapper_job(galaxy).map()
+    destination = galaxy.job().map()
     params = json.loads(json.dumps(destination.params))
     assert params == destination.params
     assert [params[key] for key in ("rf_walltime_seconds", "rf_memory_mb", "rf_cores")] == [
@@ -72,7 +64,7 @@ def test_the_params_record_the_request_as_plain_values(galaxy, trained):
 
 
 def test_the_rule_and_predict_agree(galaxy, trained):
-    job = mapper_job(galaxy, 2 * GB)
+    job = galaxy.job(size=2 * GB)
     destination = job.map()
     row = {
         **record(1, MAPPER, size=2 * GB, extension="fastqsanger", user=galaxy.user.id),
@@ -88,7 +80,7 @@ def test_the_rule_and_predict_agree(galaxy, trained):
 
 
 def test_an_unknown_tool_gets_the_fallback_at_home(galaxy):
-    destination = galaxy.submit(galaxy.tool("new"), input=galaxy.dataset(GB), mode="fast").map()
+    destination = galaxy.job("new").map()
     assert (destination.id, destination.resubmit) == ("slurm", [])
     assert "--time=72:00:00 --mem=32768" in destination.params["native_specification"]
     assert "too little history" in destination.params["rf_reason"]
@@ -166,7 +158,7 @@ def test_an_unknown_size_gets_the_fallback_without_a_write_or_the_object_store(g
 
 def test_a_size_of_zero_does_not_get_the_smallest_request(galaxy):
     """Field report 4: Galaxy also stores zero for a size that it does not know yet."""
-    zero, typical = (asked(mapper_job(galaxy, size).map()) for size in (0, 3 * GB))
+    zero, typical = (asked(galaxy.job(size=size).map()) for size in (0, 3 * GB))
     assert zero["walltime"] > typical["walltime"]
     assert zero["memory"] > typical["memory"]
 
@@ -176,9 +168,9 @@ def test_what_an_environment_states_is_its_fallback_and_limit(galaxy, job_conf):
     for name in ("slurm", "slurm_rf"):
         environments[name]["native_specification"] = "--time=168:00:00 --mem-per-cpu=1000 --ntasks=3"
     galaxy.start(job_conf)
-    unknown = galaxy.submit(galaxy.tool("new"), input=galaxy.dataset(GB), mode="fast")
+    unknown = galaxy.job("new")
     assert asked(unknown.map()) == {"walltime": 168 * 3600, "memory": 3000, "cores": 3}
-    known = asked(mapper_job(galaxy).map())
+    known = asked(galaxy.job().map())
     assert (known["memory"], known["cores"]) == (3000, 3)
     assert known["walltime"] < 3 * 3600
 
@@ -193,14 +185,14 @@ def test_the_rule_can_stand_in_front_of_several_environments(galaxy, job_conf):
     }
     job_conf["tools"].append({"id": MAPPER, "environment": "rf_big"})
     galaxy.start(job_conf)
-    destination = mapper_job(galaxy).map()
+    destination = galaxy.job().map()
     assert destination.id == "big_rf"
     assert "--partition=big" in destination.params["native_specification"]
-    assert asked(mapper_job(galaxy, None).map())["memory"] == 262144
+    assert asked(galaxy.job(size=None).map())["memory"] == 262144
 
 
 def test_a_new_confidence_factor_applies_without_retraining(galaxy, trained):
-    job, requests = mapper_job(galaxy), []
+    job, requests = galaxy.job(), []
     for factor in (0.25, 3):
         trained.configure(confidence_factor=factor)
         requests.append(asked(job.map()))
@@ -209,7 +201,7 @@ def test_a_new_confidence_factor_applies_without_retraining(galaxy, trained):
 
 
 def test_a_running_handler_picks_up_a_new_training_run_and_a_rollback(galaxy, trained):
-    job = mapper_job(galaxy)
+    job = galaxy.job()
     first = job.map().params["rf_model"]
     trained.learn(synthetic_history(500, seed=1))
     assert job.map().params["rf_model"] > first
@@ -234,7 +226,7 @@ FAULTS = {
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_fault_from_the_start_gives_the_fallback_and_does_not_flood_the_log(galaxy, trained, caplog, fault):
     FAULTS[fault](trained)
-    job = mapper_job(galaxy)
+    job = galaxy.job()
     for _ in range(5):
         assert asked(job.map()).items() >= FALLBACK.items()
     ours = [entry for entry in caplog.records if entry.name == "galaxy_rf_destinations"]
@@ -243,7 +235,7 @@ def test_a_fault_from_the_start_gives_the_fallback_and_does_not_flood_the_log(ga
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_later_fault_leaves_the_last_good_version_in_use(galaxy, trained, fault):
-    job = mapper_job(galaxy)
+    job = galaxy.job()
     before = job.map()
     FAULTS[fault](trained)
     assert job.map().params == before.params
@@ -251,7 +243,7 @@ def test_a_later_fault_leaves_the_last_good_version_in_use(galaxy, trained, faul
 
 def test_a_fault_in_our_own_code_leaves_the_job_unchanged(galaxy, mocker):
     mocker.patch("galaxy_rf_destinations.dispatch.site.decide", side_effect=ZeroDivisionError)
-    destination = mapper_job(galaxy).map()
+    destination = galaxy.job().map()
     assert (destination.id, asked(destination)) == ("slurm", FALLBACK)
 
 
@@ -259,7 +251,7 @@ def test_a_fault_in_our_own_code_leaves_the_job_unchanged(galaxy, mocker):
 def test_a_wrong_environment_parameter_still_gives_a_destination(galaxy, job_conf, environment):
     job_conf["execution"]["environments"]["rf_slurm"]["environment"] = environment
     galaxy.start(job_conf)
-    assert mapper_job(galaxy).map().id == "slurm"
+    assert galaxy.job().map().id == "slurm"
 
 
 def test_importing_the_rule_does_not_import_scikit_learn():

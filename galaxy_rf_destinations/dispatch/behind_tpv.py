@@ -17,7 +17,7 @@ from galaxy_rf_destinations.dispatch.wiring import TWIN_SUFFIX, Environment, Haz
 from galaxy_rf_destinations.errors import InputError
 from galaxy_rf_destinations.jobs import RESOURCES, Amounts, Resource, Resources
 from galaxy_rf_destinations.sizing.live import warn
-from galaxy_rf_destinations.sizing.note import Note, attempts_in, first_note, plan_in
+from galaxy_rf_destinations.sizing.note import Note, attempts_in, first_note, plan_in, with_attempts
 from galaxy_rf_destinations.units import parse_size
 
 DISPATCHER_KEY = "rf_dispatcher"
@@ -111,9 +111,11 @@ def _map(app: Any, job_wrapper: Any, dispatcher: str, exchange: _Exchange) -> An
 
 def _finish(app: Any, destination: Any, note: Note, *, rendered: bool = True) -> Any:
     wiring, attempts, own = wiring_of(app), attempts_in(note), Environment.of(destination)
-    request = attempts[-1].resources
+    *earlier, latest = attempts
+    request = latest.resources
     if rendered:  # with TPV's own rounding and clamps
         request = Resources.of(request.amounts() | wiring.stated(own) | {"walltime": request.walltime_seconds})
+        note = with_attempts(note, [*earlier, latest._replace(resources=request.raised_to(latest.resources))])
     destination.params = slurm.with_request(destination.params, wiring.runner(own), request) | note
     if plan_in(note).may_retry(attempts):
         twin = copy_of(app, own.id + TWIN_SUFFIX)
