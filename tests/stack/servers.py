@@ -158,7 +158,9 @@ class Slurm(Servers):
 
     def records(self, *fields):
         """Every job, from Slurm's accounting."""
-        lines = self.run("sacct", "-X", "-n", "-P", "-S", "2020-01-01", "-o", ",".join(fields)).splitlines()
+        lines = self.run(
+            "sacct", "-X", "-n", "-P", "--units=M", "-S", "2020-01-01", "-o", ",".join(fields)
+        ).splitlines()
         return [dict(zip(fields, line.split("|"), strict=True)) for line in lines]
 
     def stop(self):
@@ -195,7 +197,8 @@ class Galaxy(Servers):
             "dependency_resolvers": [],
             "container_resolvers": [],
             "enable_celery_tasks": False,
-            "job_metrics": [{"type": "core"}, {"type": "cgroup"}],
+            # Slurm cannot make cgroups here, so work.py writes its own usage where the cgroup plugin looks.
+            "job_metrics": [{"type": "core"}, {"type": "cgroup", "version": 1, "cgroup_mount": "$_GALAXY_JOB_TMP_DIR"}],
         }
         self.config_file.write_text(yaml.safe_dump({"galaxy": settings}))
         self.boot()
