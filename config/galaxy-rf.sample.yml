@@ -13,6 +13,9 @@ enforce_share: 1.0
 # One number sets all three. A change needs no retraining.
 confidence_factor: {walltime: 2.2, memory: 1.25, cores: 2.0}
 
+# Added to a memory estimate, but never more than twice that estimate.
+memory_headroom: 2GB
+
 # For a job without an estimate, where its environment in job_conf.yml states no amount.
 fallback: {walltime: 72h, memory: 32GB, cores: 1}
 

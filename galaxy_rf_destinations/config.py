@@ -30,6 +30,10 @@ def _whole_minutes(value: object) -> int:
     return min(-(-seconds // MINUTE) * MINUTE, UNLIMITED)
 
 
+def _size_or_zero(value: object) -> int:
+    return 0 if re.fullmatch(r"0+ ?[a-zA-Z]*", str(value)) else parse_size(value)
+
+
 def _for_each_resource(value: object) -> object:
     return value if isinstance(value, dict) else dict.fromkeys(RESOURCES, value)
 
@@ -157,6 +161,7 @@ class Config(Bounded):
     data_dir: Path
     mode: Mode = "enforce"
     enforce_share: Share = 1.0
+    memory_headroom: Annotated[int, BeforeValidator(_size_or_zero)] = 2048
     vary_cores_share: Share = 0.0
     tools: dict[str, ToolEntry] = {}
     routing: tuple[RoutingEntry, ...] = ()
@@ -174,6 +179,10 @@ class Config(Bounded):
     @cached_property
     def _settings_by_tool(self) -> dict[str, ToolSettings]:
         return {}
+
+    def changed(self, **values: Any) -> "Config":
+        """Unlike model_copy, this leaves behind the settings worked out from the old values."""
+        return Config.model_construct(**{name: getattr(self, name) for name in Config.model_fields} | values)
 
     def for_tool(self, tool_id: str) -> ToolSettings:
         """Pass an empty id for a user-defined tool, whose own id may be any real tool's."""
@@ -252,7 +261,7 @@ def load_config(path: Path) -> Config:
         problems = dict.fromkeys(f"{path}: {_describe(problem)}" for problem in error.errors())
         raise InputError("\n".join(problems)) from None
     # Handlers, cron and shells all have different working directories.
-    return config.model_copy(update={"data_dir": path.absolute().parent / config.data_dir.expanduser()})
+    return config.changed(data_dir=path.absolute().parent / config.data_dir.expanduser())
 
 
 def _describe(problem: Any) -> str:

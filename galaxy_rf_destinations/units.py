@@ -2,6 +2,7 @@
 
 import math
 import re
+from datetime import datetime, timezone
 
 from galaxy_rf_destinations.errors import InputError
 
@@ -59,6 +60,10 @@ def format_duration(seconds: float) -> str:
     if seconds < MINUTE:
         return f"{seconds:.0f} s"
     return f"{seconds / MINUTE:.0f} min" if seconds < 2 * HOUR else f"{round(seconds / HOUR, 1):g} h"
+
+
+def format_moment(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(seconds, timezone.utc):%Y-%m-%d %H:%M}"
 
 
 def format_size(mib: float) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from galaxy_rf_destinations.cli import admin, decisions, demo, learning
+from galaxy_rf_destinations.cli import admin, decisions, demo, evidence, learning
 from galaxy_rf_destinations.errors import InputError
 
 
@@ -31,6 +31,7 @@ for command in (
     *(admin.init, admin.check, admin.models),
     *(learning.import_, learning.train),
     *(decisions.predict, decisions.explain),
+    evidence.backtest,
     demo.demo,
 ):
     main.add_command(command)

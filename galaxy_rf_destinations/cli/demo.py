@@ -33,7 +33,7 @@ def demo(context: click.Context, directory: Path) -> None:
         path.write_bytes(b"".join(orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE) for record in part))
 
     context.invoke(learning.import_, sources=(str(past),), config_file=config_file)
-    context.invoke(learning.train, config_file=config_file)
+    context.invoke(learning.train, config_file=config_file, processes=None, dask=None)
 
     config, runs = load(config_file), [read_run(record) for record in records[_PAST_JOBS:]]
     by_tool: dict[str, list[list[object]]] = {}
@@ -51,4 +51,4 @@ def demo(context: click.Context, directory: Path) -> None:
     )
     click.echo()
     example = next(run.job.id for run in runs if tool_name(run.job.tool_id) == "read_mapper")
-    context.invoke(explain, what=str(new), job_id=str(example), config_file=config_file)
+    context.invoke(explain, what=str(new), job_id=str(example), config_file=config_file, database=None)

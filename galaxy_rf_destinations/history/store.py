@@ -9,6 +9,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import orjson
 
 from galaxy_rf_destinations.directories import make_public_directory
@@ -82,6 +83,17 @@ class History:
     def tools(self, ended_before: float = math.inf) -> dict[str, ToolHistory]:
         query = "SELECT tool, count(*), min(created), max(created), sum(retried) FROM run WHERE ended < ? GROUP BY tool"
         return {tool: ToolHistory(*rest) for tool, *rest in self._db.execute(query, (ended_before,))}
+
+    def arrivals(self, since: float, until: float) -> dict[str, int]:
+        """How many runs of each tool were created in the period."""
+        query = "SELECT tool, count(*) FROM run WHERE created >= ? AND created < ? GROUP BY tool"
+        return dict(self._db.execute(query, (since, until)))
+
+    def created_quantile(self, share: float, until: float) -> float:
+        """The time by which that share of the runs before `until` had been created."""
+        rows = self._db.execute("SELECT created FROM run WHERE created < ?", (until,))
+        times = np.fromiter((created for (created,) in rows), float)
+        return float(np.quantile(times, share, method="lower")) if len(times) else until
 
     def latest_runs(self, tool: str, count: int, ended_before: float = math.inf) -> list[Run]:
         """The tool's last `count` runs, oldest first."""

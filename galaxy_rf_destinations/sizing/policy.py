@@ -109,6 +109,10 @@ def decide(job: Job, config: Config, outlook: Outlook, circumstances: Circumstan
                 exact, source, why = fallback[resource], "fallback", "it is not safe to lower in this environment"
             amount = min(max(math.ceil(exact / _GRAIN[resource]), 1) * _GRAIN[resource], UNLIMITED)
             steps.append(Step(resource, amount, why))
+            if resource == "memory" and source == "model" and config.memory_headroom:
+                # Page cache adds gigabytes to a peak at random, and for a small job they are cheap to cover.
+                amount += min(2 * amount, config.memory_headroom)
+                steps.append(Step(resource, amount, "with headroom"))
             # The fallback and a fixed value are the admin's own word, so the floors leave them be.
             if amount < settings.floors[resource] and source not in ("fallback", "fixed"):
                 steps.append(Step(resource, settings.floors[resource], "raised to the floor"))

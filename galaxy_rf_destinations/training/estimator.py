@@ -18,8 +18,10 @@ from galaxy_rf_destinations.training.export import export_forest
 from galaxy_rf_destinations.training.statistics import LEVELS, weighted_quantiles
 
 TREES = 16
-TREE_SETTINGS = {"max_depth": 14, "max_leaf_nodes": 400, "min_samples_leaf": 2, "max_features": 0.6}
-HALF_LIFE = 0.35  # as a share of the tool's history
+# These may split on how recent a run is, and so follow drift. The others keep every period in view.
+DATED_TREES = 6
+TREE_SETTINGS = {"max_depth": 14, "max_leaf_nodes": 400, "min_samples_leaf": 2, "max_features": 0.4}
+HALF_LIFE = 0.5  # as a share of the tool's history
 # Where the history is cut for each trial. The first one teaches the calibration about thin histories.
 TRIAL_CUTS = (0.1, 0.4, 0.6, 0.8)
 FEWEST_TO_FIT = 4
@@ -138,12 +140,19 @@ def _fit(
 
 
 def fit_forest(rows: Matrix, log_use: Floats, weights: Floats) -> tuple[Forest, list[Any]]:
-    """The paper's standard-deviation forest, with extremely randomised splits; and scikit-learn's own trees."""
-    random = np.random.RandomState(0)
+    """The paper's standard-deviation forest, with extremely randomised splits; and scikit-learn's own trees.
+
+    The last column is recency.
+    """
+    random, undated = np.random.RandomState(0), rows.copy()
+    undated[:, -1] = 0
     # One tree at a time: for the many small tools, the ensemble class costs more than the fitting.
     with sklearn.config_context(skip_parameter_validation=True, assume_finite=True):
         trees = [
-            ExtraTreeRegressor(**TREE_SETTINGS, random_state=random).fit(rows, log_use, weights) for _ in range(TREES)
+            ExtraTreeRegressor(**TREE_SETTINGS, random_state=random).fit(
+                rows if tree < DATED_TREES else undated, log_use, weights
+            )
+            for tree in range(TREES)
         ]
     forest = export_forest(trees)
     leaves, nodes = forest.leaves(rows).ravel(), len(forest.left)

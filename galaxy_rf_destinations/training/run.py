@@ -68,11 +68,14 @@ def fit_tools(
 ) -> Iterable[tuple[str, FittedTool]]:
     # The largest go first, so that no core is left alone with one at the end.
     order = sorted(tools, key=lambda tool: -tools[tool].runs)
-    # Starting workers takes seconds, which a small history would not win back.
-    small = sum(tool.runs for tool in tools.values()) < 20_000
-    parallel = Parallel(n_jobs=1 if small else None, return_as="generator_unordered")
-    fitted: Iterable[tuple[str, FittedTool]] = parallel(delayed(_fit)(config, tool, ended_before) for tool in order)
-    return fitted
+    tasks = (delayed(_fit)(config, tool, ended_before) for tool in order)
+    return in_parallel(tasks, runs=sum(tool.runs for tool in tools.values()))
+
+
+def in_parallel(tasks: Iterable[Any], runs: int) -> Iterable[Any]:
+    """Results come in any order. Starting workers takes seconds, which a few runs would not win back."""
+    results: Iterable[Any] = Parallel(n_jobs=1 if runs < 20_000 else None, return_as="generator_unordered")(tasks)
+    return results
 
 
 def _fit(config: Config, tool: str, ended_before: float) -> tuple[str, FittedTool]:

@@ -13,6 +13,7 @@ from galaxy_rf_destinations.sizing.forest import Floats
 
 # A killed job needed more than it had, and nothing says how much more.
 KILLED_NEEDED = 1.5
+_RARE_KILLS = 0.03
 _RECENT_RUNS = 200
 _SAME_PEAK_RUNS = 3
 
@@ -33,9 +34,10 @@ def collect(runs: Sequence[Run]) -> Samples:
     _drop_shared_peaks(usages)
     usual = _usual_allocation(runs, usages)
     pairs = list(zip(runs, usages, strict=True))
+    found = {name: np.array([_label(name, run, usage, usual) for run, usage in pairs]) for name in RESOURCES}
     return Samples(
         usages=usages,
-        labels={name: np.array([_label(name, run, usage, usual) for run, usage in pairs]) for name in RESOURCES},
+        labels={name: _without_hangs(name, found[name], usages) for name in RESOURCES},
         usual=usual,
         saturated=("memory",) if "memory" in usual and _fills_any_memory(usages) else (),
         needs_inputs=needs_inputs,
@@ -106,6 +108,14 @@ def _label(resource: Resource, run: Run, usage: Usage, usual: Amounts) -> float:
         likely = run.note.get("rf_memory_likely")
         return min(used, likely) if isinstance(likely, int | float) and likely > 0 else used
     return used or np.nan
+
+
+def _without_hangs(resource: Resource, found: Floats, usages: list[Usage]) -> Floats:
+    """A rare kill far above a tool's other runs is a hang or a leak, which no request would have saved."""
+    killed = [resource in usage.needs_over and resource not in usage.used for usage in usages]
+    if not any(killed):
+        return found
+    return np.where(killed, np.minimum(found, 2 * np.nanquantile(found, 1 - _RARE_KILLS)), found)
 
 
 def _busy_on_usual_cores(busy: float, usage: Usage, usual_cores: int) -> float:

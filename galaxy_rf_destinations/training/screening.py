@@ -4,15 +4,26 @@ import fnmatch
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 from galaxy_rf_destinations.config import ToolSettings, Training
-from galaxy_rf_destinations.sizing.features import PARAMETER, TOTAL_SIZE, Encoder, Features, token
+from galaxy_rf_destinations.errors import InputError
+from galaxy_rf_destinations.jobs import Job
+from galaxy_rf_destinations.sizing.features import PARAMETER, TOTAL_SIZE, Encoder, Features, read_features, token
 
 MAX_FEATURES = 120
 # The paper's list. `id` must be a whole word, so that `grid` and `hybrid` stay.
 _IRRELEVANT = re.compile(
     r"^(chromInfo|job_resource|rg(?![a-z])|reference_source)|((?<![a-zA-Z])id|I[dD]|indices|identifier)$"
 )
+
+
+def learnable_features(job: Job) -> tuple[Features, bool]:
+    """Also whether its parameters are beyond the limits, and so left out."""
+    try:
+        return read_features(job), False
+    except InputError:
+        return read_features(replace(job, parameters={})), True
 
 
 def screen(jobs: Sequence[Features], training: Training, settings: ToolSettings) -> Encoder:

@@ -8,16 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from galaxy_rf_destinations.config import Config, Training
-from galaxy_rf_destinations.errors import InputError
 from galaxy_rf_destinations.jobs import RESOURCES, Resource, Run
-from galaxy_rf_destinations.sizing.features import Features, read_features, token
+from galaxy_rf_destinations.sizing.features import token
 from galaxy_rf_destinations.sizing.forest import Floats
 from galaxy_rf_destinations.sizing.model import ToolModel
 from galaxy_rf_destinations.sizing.outlook import Conditions
 from galaxy_rf_destinations.training.conditions import fit_conditions
 from galaxy_rf_destinations.training.estimator import Examples, Trials, fit_with_trials
 from galaxy_rf_destinations.training.samples import Samples, collect
-from galaxy_rf_destinations.training.screening import screen
+from galaxy_rf_destinations.training.screening import learnable_features, screen
 from galaxy_rf_destinations.units import DAY
 
 # Differences below these are noise that no request depends on.
@@ -48,7 +47,9 @@ def fit_tool(runs: Sequence[Run], config: Config) -> FittedTool:
             summary["skipped"][resource] = reason
     estimators, trials = {}, {}
     if len(summary["skipped"]) < len(RESOURCES):
-        features = [_features(run, summary) for run in runs]
+        features, oversized = zip(*(learnable_features(run.job) for run in runs), strict=True)
+        if any(oversized):
+            summary["findings"][OVERSIZED] = sum(oversized)
         encoder = screen(features, config.training, config.for_tool(runs[-1].job.tool_id))
         users = np.array([token(run.job.user) if run.job.user else "" for run in runs])
         everything = Examples(encoder.encode(features), np.zeros(len(runs)), users, _bursts(runs))
@@ -76,14 +77,6 @@ def _why_skip(resource: Resource, samples: Samples, training: Training) -> str:
         return "no usable metrics"
     labelled = int(np.count_nonzero(~np.isnan(samples.labels[resource])))
     return f"fewer than {training.min_runs} measured runs" if min(measured, labelled) < training.min_runs else ""
-
-
-def _features(run: Run, summary: Summary) -> Features:
-    try:
-        return read_features(run.job)
-    except InputError:
-        summary["findings"][OVERSIZED] = summary["findings"].get(OVERSIZED, 0) + 1
-        return read_features(replace(run.job, parameters={}))
 
 
 def _bursts(runs: Sequence[Run]) -> NDArray[np.intp]:

@@ -1,0 +1,142 @@
+"""backtest: what the site would have gained."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from galaxy_rf_destinations.cli.common import (
+    config_option,
+    json_option,
+    load,
+    print_json,
+    print_table,
+    progress,
+    workers,
+)
+
+if TYPE_CHECKING:
+    from galaxy_rf_destinations.config import Config
+    from galaxy_rf_destinations.evaluation.backtest import Backtest, Method
+    from galaxy_rf_destinations.evaluation.outcomes import Totals
+
+_MOST_TOOLS = 15
+_METHOD_NAMES = {
+    "flat": "Flat default",
+    "site": "What the site gave",
+    "ours": "Ours",
+    "percentile": "Per-tool percentile",
+    "paper": "The paper's forest",
+}
+_RATES = ["Killed %", "Failed %", "Core-hours lost %", "Time asked / used", "Memory asked / used", "Core-hours / before"]
+    "Killed %",
+    "Failed %",
+    "Core-hours lost %",
+    "Time reserved / used",
+    "Memory reserved / used",
+    "Core-hours held / before",
+]
+
+
+def period_options(command: Callable[..., None]) -> Callable[..., None]:
+    """The command takes them as **period, for `replayed`."""
+    date, days = click.DateTime(["%Y-%m-%d", "%Y-%m-%dT%H:%M"]), click.FloatRange(0.01)
+    for option in (
+        click.option("--retrain-days", type=days, help="Days between trainings.  [default: a third of the period]"),
+        click.option("--until", type=date, help="End of the period, in UTC.  [default: the last job]"),
+        click.option("--since", type=date, help="Its start.  [default: the last third of the jobs, at most 90 days]"),
+    ):
+        command = option(command)
+    return command
+
+
+def replayed(
+    config: "Config",
+    since: datetime | None = None,
+    until: datetime | None = None,
+    retrain_days: float | None = None,
+    **what: Any,
+) -> "Backtest":
+    from galaxy_rf_destinations.evaluation import backtest
+    from galaxy_rf_destinations.history.store import open_history
+    from galaxy_rf_destinations.units import DAY
+
+    start, end = (moment.replace(tzinfo=timezone.utc).timestamp() if moment else None for moment in (since, until))
+    with open_history(config.data_dir) as history:
+        period = backtest.choose_period(history, start, end, retrain_days and retrain_days * DAY)
+    with workers(), progress("Replaying") as update:
+        return backtest.backtest(config, period, on_progress=update, **what)
+
+
+@click.command()
+@config_option
+@period_options
+@click.option("--factor", "factors", type=click.FloatRange(0, 4), multiple=True, help="[default: 1, 1.5, 2, 2.5, 3]")
+@click.option("--quick", is_flag=True, help="Leave out the paper's forest, which takes most of the time.")
+@click.option("--verbose", "-v", is_flag=True, help="List every tool.")
+@json_option
+def backtest(
+    config_file: Path, factors: tuple[float, ...], quick: bool, verbose: bool, as_json: bool, **period: Any
+) -> None:
+    """Replay the history in time order, and compare our requests with four other ways to size jobs."""
+    from galaxy_rf_destinations.evaluation.backtest import OURS, RIVALS, SITE, SWEEP
+    from galaxy_rf_destinations.evaluation.coverage import coverage_by_group
+    from galaxy_rf_destinations.jobs import tool_name
+    from galaxy_rf_destinations.units import format_moment
+
+    factors = tuple(sorted(set(factors))) or SWEEP
+    result = replayed(load(config_file), **period, factors=factors, rivals=["percentile"] if quick else list(RIVALS))
+    overall, jobs = result.overall(), result.jobs()
+    since, until = map(format_moment, result.period[:2])
+    coverage = coverage_by_group(jobs, factors)
+    if as_json:
+        tools = {tool: _as_json(replay.totals) for tool, replay in result.tools.items()}
+        covered = [row._asdict() for row in coverage]
+        print_json({"since": since, "until": until, "overall": _as_json(overall), "coverage": covered, "tools": tools})
+        return
+
+    print_table(
+        f"{len(jobs):,} jobs from {since} to {until}, with {len(result.period.windows())} trainings",
+        ["Method", "Factor", *_RATES],
+        ([_METHOD_NAMES[method.name], _factor(method), *_cells(totals)] for method, totals in overall.items()),
+        text_columns=2,
+    )
+    click.echo("Killed: at least once. Failed: in the last attempt too.")
+    print_table(
+        "Jobs within our estimate, % at each factor",
+        ["Resource", "Predicted to be", "Jobs", *(f"{factor:g}" for factor in factors)],
+        ([*row[:3], *(_number(100 * share) for share in row.reached.values())] for row in coverage),
+        text_columns=2,
+    )
+    totals = {tool: replay.totals for tool, replay in result.tools.items()}
+    order = sorted(totals, key=lambda tool: (-totals[tool][SITE].core_hours_reserved, -totals[tool][SITE].gb_reserved))
+    print_table(
+        "Ours as configured, by tool" + ("" if verbose or len(order) <= _MOST_TOOLS else " (--verbose lists all)"),
+        ["Tool", "Jobs", *_RATES],
+        (
+            [tool_name(tool), totals[tool][OURS].jobs, *_cells(totals[tool][OURS])]
+            for tool in order[: None if verbose else _MOST_TOOLS]
+        ),
+    )
+
+
+def _as_json(by_method: "dict[Method, Totals]") -> list[dict[str, Any]]:
+    return [
+        {"method": name, "factor": factor, **totals.rates(), **asdict(totals)}
+        for (name, factor), totals in by_method.items()
+    ]
+
+
+def _factor(method: "Method") -> str:
+    return f"{method.factor:g}" if method.factor is not None else "configured" if method.name == "ours" else ""
+
+
+def _cells(totals: "Totals") -> list[str]:
+    return [_number(rate) for rate in totals.rates().values()]
+
+
+def _number(value: float | None) -> str:
+    return "-" if value is None else f"{value:,.2f}"
