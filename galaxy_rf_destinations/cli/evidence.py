@@ -31,13 +31,13 @@ _METHOD_NAMES = {
     "percentile": "Per-tool percentile",
     "paper": "The paper's forest",
 }
-_RATES = ["Killed %", "Failed %", "Core-hours lost %", "Time asked / used", "Memory asked / used", "Core-hours / before"]
+_RATES = [
     "Killed %",
     "Failed %",
     "Core-hours lost %",
-    "Time reserved / used",
-    "Memory reserved / used",
-    "Core-hours held / before",
+    "Time asked / used",
+    "Memory asked / used",
+    "Core-hours / before",
 ]
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import sys
 import tempfile
 import time
@@ -70,7 +71,8 @@ def job_conf_for(site):
     routed["env"]["PATH"] = f"{Path(sys.executable).parent}:$PATH"
     environments["routed_rf"] = {key: environments["slurm_rf"][key] for key in ("runner", "job_plugin", "resubmit")}
     if VERSION_MAJOR < "26.1":  # a retry there gets a static environment's env
-        routed["env"] = environments["routed_rf"]["env"] = environments["slurm"]["env"]
+        del routed["env"]["_JAVA_OPTIONS"]
+        environments["routed_rf"]["env"] = environments["slurm"]["env"]
         environments["routed"] = environments["routed_rf"] | {"resubmit": []}
     for name in ("tpv_dispatcher", "rf_tpv_dispatcher"):
         environments[name] = tpv["execution"]["environments"][name]
@@ -119,8 +121,9 @@ class Stack:
         self._numbers[job] = self.postgresql.sql("galaxy", "select max(id) from job")
         return job
 
-    def wait(self, job, states=("ok", "error")):
-        wait_for(lambda: self.api(f"jobs/{job}")["state"] in states, f"a job to be {states}", 900)
+    def wait(self, job, state="ok"):
+        """Until the job has reached that state, or has ended."""
+        wait_for(lambda: self.api(f"jobs/{job}")["state"] in (state, "ok", "error"), f"a job to be {state}", 900)
         return self.api(f"jobs/{job}")
 
     def output(self, job):
@@ -154,6 +157,7 @@ class Stack:
 @pytest.fixture(scope="session")
 def directory():
     """PostgreSQL's user cannot enter pytest's own, and a socket's path must be short."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a cancelled run still stops its servers
     path = Path(tempfile.mkdtemp(prefix="rf-stack-"))
     path.chmod(0o755)
     yield path

@@ -73,7 +73,7 @@ def test_a_restart_before_the_retry_with_and_without_tpv(stack, tmp_path):
         for tool in ("learned", "via_tpv")
     )
     for job in (plain, routed):
-        stack.wait(job, ["running"])
+        assert stack.wait(job, "running")["state"] == "running"
     stack.restart_galaxy()
     gate.touch()
     for job in (plain, routed):
@@ -84,7 +84,7 @@ def test_a_restart_before_the_retry_with_and_without_tpv(stack, tmp_path):
 
 def test_a_broken_configuration_during_a_retry(stack, tmp_path):
     job = stack.submit("learned", gate=str(tmp_path / "gate"), megabytes=5000)
-    stack.wait(job, ["running"])
+    assert stack.wait(job, "running")["state"] == "running"
     stack.site.config_file.write_text("data_dir: [")
     (tmp_path / "gate").touch()
     other = stack.submit("learned")
@@ -102,13 +102,13 @@ def test_check_asks_slurm(stack):
 
 def test_models_corrupted_and_then_deleted_while_jobs_flow(stack):
     models, jobs = stack.site.data_dir / "models", [stack.submit("learned")]
-    stack.wait(jobs[0], ["running", "ok"])
+    stack.wait(jobs[0], "running")
     stack.site.run("train")  # a new run, so that the handler has to read the files again
     for path in (models / "files").iterdir():
         path.write_bytes(b"not a model")
     time.sleep(1)
     jobs.append(stack.submit("learned"))
-    stack.wait(jobs[1], ["running", "ok"])
+    stack.wait(jobs[1], "running")
     shutil.rmtree(models)
     jobs.append(stack.submit("learned"))
     for job in jobs:
