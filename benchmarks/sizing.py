@@ -12,7 +12,7 @@ import orjson
 from harness import Record, before_dispatch, galaxy_rf, print_markdown, write_config, write_records
 from splits import TASKS, Figures, Task
 
-SWEEP = (1, 1.25, 1.5, 1.75, 2, 2.25, 2.5, 3)
+SWEEP = {"walltime": (1.75, 2, 2.25, 2.5), "memory": (1, 1.25, 1.5), "cores": (1, 1.25, 1.5)}
 
 
 def train(directory: Path, task: Task, past: list[Record]) -> None:
@@ -65,7 +65,7 @@ def earlier_periods(tasks: list[Task]) -> None:
             with tempfile.TemporaryDirectory() as scratch:
                 past, later = task.split(since, until)
                 train(Path(scratch), task, past)
-                for factor in SWEEP:
+                for factor in SWEEP[task.resource]:
                     figures = score(Path(scratch), task, later, factor)
                     rows.append([f"{since} to {until}", factor, *cells(figures)])
         print_markdown([task.resource, "Factor", *figures], rows)

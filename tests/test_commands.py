@@ -73,7 +73,7 @@ def test_explain_gives_the_range_the_history_the_features_and_each_step(trained)
     trained.configure(limits={"max_memory": "4GB"})
     job = record(9, MAPPER, size=20 * GB, parameters={"mode": "sensitive"})
     text = trained.run("explain", trained.write([record(8), job]), "--id", 9).stdout
-    for part in ("Likely ", "95% of such jobs use", "Learned from", "total input size (x", "2. 4 GB: cut to the limit"):
+    for part in ("Likely ", "95% of such jobs use", "Learned from", "total input size (x", "3. 4 GB: cut to the limit"):
         assert part in text
 
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from in_process_galaxy import asked
-from sites import GB, MAPPER, record
+from sites import GB, MAPPER
 
 from galaxy_rf_destinations.history import database
 from galaxy_rf_destinations.history.labels import measure
@@ -176,19 +176,3 @@ def test_any_job_configuration_and_failures_in_galaxy(
     assert destination is None
     assert before["memory"] >= 32768
     assert before["walltime"] >= 72 * HOUR
-
-
-def test_a_killed_job_in_a_file_is_a_lower_bound_too(site):
-    killed = {
-        "state": "error",
-        "info": "This job was terminated because it ran longer than the maximum allowed job run time.",
-        "destination_params": {"nativeSpecification": "--time=2:00:00"},
-        "metrics": {},
-    }
-    site.learn(
-        record(n, name) | (killed if name == "dies" and n % 4 == 0 else {})
-        for n in range(200)
-        for name in ("dies", "lives")
-    )
-    dies, lives = site.predict(record(1, "dies"), record(1, "lives"))
-    assert dies["walltime_seconds"] > 2 * HOUR > lives["walltime_seconds"]

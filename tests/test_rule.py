@@ -16,6 +16,7 @@ from galaxy_rf_destinations.history import database
 from galaxy_rf_destinations.sizing.features import INPUT_COUNT, read_features
 from galaxy_rf_destinations.synthetic import synthetic_history
 
+HEADROOM_MB = 2048
 FALLBACK = {"walltime": 72 * 3600, "memory": 32768}
 RICH_INPUTS = """
     <conditional name="library">
@@ -45,7 +46,7 @@ def test_a_known_tool_gets_a_tailored_copy_of_its_environment(galaxy, job_conf):
     assert destination.params["native_specification"].startswith("--partition=normal --account=galaxy --time=0:")
     # By the generator, it needs 14 min and 4.2 GB.
     assert 14 * 60 < request["walltime"] < 50 * 60
-    assert 4.1 * 1024 < request["memory"] < 6 * 1024
+    assert 4.1 * 1024 < request["memory"] - HEADROOM_MB < 6 * 1024
     assert 4 <= request["cores"] <= 8
     unchanged = galaxy.app.job_config.get_destination("slurm_rf").params
     assert unchanged == {"native_specification": own["native_specification"]}

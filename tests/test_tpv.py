@@ -41,7 +41,7 @@ def test_our_estimates_reach_tpvs_expressions_and_its_heap(galaxy):
     request = asked(destination)
     assert destination.id == "slurm_rf"
     assert request["walltime"] < 3600
-    assert request["memory"] in (5 * 1024, 6 * 1024)
+    assert request["memory"] in (7 * 1024, 8 * 1024)
     assert destination.params["rf_memory_mb"] == request["memory"]
     assert heap(destination) == f"-Xmx{request['memory'] // 1024 * 900}m"
 

@@ -39,7 +39,7 @@ def collect(runs: Sequence[Run]) -> Samples:
         usages=usages,
         labels={name: _without_hangs(name, found[name], usages) for name in RESOURCES},
         usual=usual,
-        saturated=("memory",) if "memory" in usual and _fills_any_memory(usages) else (),
+        saturated=("memory",) if "memory" in usual and _fills_any_memory(usages, usual["memory"]) else (),
         needs_inputs=needs_inputs,
         findings=Counter(finding for usage in usages for finding in usage.findings),
     )
@@ -76,25 +76,22 @@ def _usual_allocation(runs: Sequence[Run], usages: list[Usage]) -> Amounts:
     return {name: Counter(values[-_RECENT_RUNS:]).most_common(1)[0][0] for name, values in given.items() if values}
 
 
-def _fills_any_memory(usages: list[Usage]) -> bool:
+def _fills_any_memory(usages: list[Usage], usual_mb: int) -> bool:
     """True where the peak is a fixed share of the allocation (page cache, a heap, a sort buffer), not a need."""
     known = [usage for usage in usages if "memory" in usage.used and "memory" in usage.given]
-    sites, ours = (
-        np.log([(usage.used["memory"], usage.given["memory"]) for usage in known if usage.sized_by_us == by_us])
-        .reshape(-1, 2)[-_RECENT_RUNS:]
-        .T
-        for by_us in (False, True)
-    )
-    if sites.shape[1] < 5:
+    shares = np.log([usage.used["memory"] / usage.given["memory"] for usage in known])
+    changes = np.log([usage.given["memory"] / usual_mb if usage.sized_by_us else 1 for usage in known])
+    changed = np.abs(changes) > 0.03
+    if (~changed).sum() < 5:
         return False
-    low, middle, high = np.quantile(sites[0] - sites[1], (0.2, 0.5, 0.8))
+    low, middle, high = np.quantile(shares[~changed][-_RECENT_RUNS:], (0.2, 0.5, 0.8))
     if middle >= np.log(labels.FULL):
         return True
-    if high - low > 0.15 or ours.shape[1] < 5:
+    if high - low > 0.15 or changed.sum() < 5:
         return False
-    # A real need stays put when we give less. These peaks fell with the allocation, at an unchanged share of it.
-    cut = np.median(sites[1]) - np.median(ours[1])
-    return bool(cut > 0.03 and abs(np.median(ours[0] - ours[1]) - middle) < min(cut / 2, 0.15))
+    # A real need stays put when we change the allocation. These peaks moved with it, at an unchanged share.
+    change, share = (np.median(values[changed][-_RECENT_RUNS:]) for values in (changes, shares))
+    return bool(abs(share - middle) < min(abs(change) / 2, 0.15))
 
 
 def _label(resource: Resource, run: Run, usage: Usage, usual: Amounts) -> float:

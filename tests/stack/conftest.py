@@ -34,7 +34,6 @@ TOOL = """
 """
 SETTINGS = {
     "limits": {"min_walltime": "1min"},
-    "training": {"min_runs": 6},
     "tools": {
         "one_minute": {"walltime": "1min", "memory": "1GB"},
         "capped": {"walltime": "1min", "limits": {"max_walltime": "2min"}},

@@ -22,7 +22,7 @@ def test_after_import_and_train_the_next_job_is_tailored(stack):
     print(f"tailored to {minutes} min, {megabytes} MB and {cores} cores")
     assert state == "COMPLETED"
     assert minutes < 30
-    assert 1200 < megabytes < 4000
+    assert 1200 < megabytes < 6000
     assert cores < 4
     assert (seen["GALAXY_SLOTS"], seen["GALAXY_MEMORY_MB"]) == (str(cores), str(megabytes))
     assert seen["_JAVA_OPTIONS"] == f"-Xmx{megabytes * 9 // 10}m"
@@ -39,7 +39,7 @@ def overrunning(_stack):
 
 
 def test_a_memory_kill(stack, overrunning):
-    job = stack.submit("learned", megabytes=5000)
+    job = stack.submit("learned", megabytes=6500)
     seen = stack.output(job)
     killed, last = stack.attempts(job)
     assert (killed[0], last) == ("FAILED", ("COMPLETED", *FALLBACK))
@@ -69,7 +69,7 @@ def test_a_job_that_always_overruns_stops_at_the_limit_with_a_clear_message(stac
 def test_a_restart_before_the_retry_with_and_without_tpv(stack, tmp_path):
     gate = tmp_path / "gate"
     plain, routed = (
-        stack.submit(tool, gate=gate.as_posix(), megabytes=5000 if tool == "learned" else 2000)
+        stack.submit(tool, gate=gate.as_posix(), megabytes=6500 if tool == "learned" else 2000)
         for tool in ("learned", "via_tpv")
     )
     for job in (plain, routed):
@@ -83,7 +83,7 @@ def test_a_restart_before_the_retry_with_and_without_tpv(stack, tmp_path):
 
 
 def test_a_broken_configuration_during_a_retry(stack, tmp_path):
-    job = stack.submit("learned", gate=str(tmp_path / "gate"), megabytes=5000)
+    job = stack.submit("learned", gate=str(tmp_path / "gate"), megabytes=6500)
     assert stack.wait(job, "running")["state"] == "running"
     stack.site.config_file.write_text("data_dir: [")
     (tmp_path / "gate").touch()

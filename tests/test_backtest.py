@@ -1,0 +1,66 @@
+import pytest
+from sites import GB, record
+from test_learning import KILLED_FOR_TIME
+
+from galaxy_rf_destinations.evaluation.outcomes import Need
+
+HOUR = 3600
+GIVEN = {"destination_params": {"nativeSpecification": "--time=48:00:00 --mem=16384"}}
+
+
+def by_method(rows, factor=None):
+    return {row["method"]: row for row in rows if row["factor"] == factor}
+
+
+def test_each_method_is_compared_overall_and_per_tool(trained):
+    result = trained.json("backtest", "--factor", 1, "--factor", 3)
+    configured, bold, careful = (by_method(result["overall"], factor) for factor in (None, 1, 3))
+    assert (list(configured), list(bold)) == (["flat", "site", "ours"], ["ours", "percentile", "paper"])
+    assert bold["ours"]["killed"] > careful["ours"]["killed"]
+    assert bold["ours"]["core_hours_reserved"] < bold["percentile"]["core_hours_reserved"]
+    assert configured["ours"]["core_hours_reserved"] < configured["flat"]["core_hours_reserved"] / 5
+    assert configured["ours"]["failed"] == 0
+    assert sum(by_method(rows)["ours"]["jobs"] for rows in result["tools"].values()) == configured["ours"]["jobs"]
+    assert "Per-tool percentile" in trained.run("backtest", "--quick").stdout
+
+
+def test_the_sums_of_a_history_worked_out_by_hand(site):
+    """Field report 14. Five jobs of 1 h, one of 3 h, and one that the site killed at 48 h; all get 2 h at first."""
+    site.configure(tools={"tool": {"walltime": "2h", "memory": "2GB"}})
+    runtimes = [HOUR] * 5 + [3 * HOUR]
+    jobs = [record(n, runtime=runtime, peak=GB, **GIVEN) for n, runtime in enumerate(runtimes)]
+    site.run("import", site.write([*jobs, record(6) | KILLED_FOR_TIME]))
+    found = by_method(site.json("backtest", "--since", "2025-01-01", "--quick")["tools"]["tool"])
+    assert {name: (row["killed"], row["failed"]) for name, row in found.items()} == {
+        "flat": (0, 0),
+        "site": (1, 1),
+        "ours": (2, 1),
+    }
+    assert found["ours"]["core_hours_lost"] == 2 + (2 + 8 + 48)
+    assert found["ours"]["core_hours_reserved"] == 5 * 2 + (2 + 8) + (2 + 8 + 48)
+    assert found["site"]["memory_reserved_over_used"] == 16
+    assert found["ours"]["memory_reserved_over_used"] == pytest.approx(7 * 2 / 6)
+
+
+def test_only_jobs_that_had_ended_are_learned_from(site):
+    # Each starts before the period, and ends long after it.
+    site.run("import", site.write(record(n, update_time="2026-01-01T00:00:00") for n in range(200)))
+    found = by_method(site.json("backtest", "--quick")["overall"])
+    assert found["ours"]["core_hours_reserved"] == found["flat"]["core_hours_reserved"]
+
+
+def test_retraining_more_often_follows_a_change_sooner(site):
+    site.run("import", site.write(record(n, runtime=(1000 if n < 200 else 9000) + n % 7) for n in range(400)))
+    period = ("--since", "2025-02-20", "--quick", "--factor", 2, "--retrain-days")
+    never, often = (by_method(site.json("backtest", *period, days)["overall"])["ours"] for days in (999, 5))
+    assert never["killed"] == 200
+    assert often["killed"] < 70
+
+
+def test_fewer_cores_stretch_only_the_parallel_share():
+    half_parallel = Need(seconds=100, memory_mb=0, busy_cores=4.5, cores=8, has_peak=False)
+    assert [half_parallel.seconds_on(cores) for cores in (16, 8, 4)] == [100, 100, 150]
+
+
+def test_a_period_without_jobs_gets_a_message(trained):
+    assert "no jobs in that period" in trained.run("backtest", "--since", "2030-01-01", exit_code=1).stderr
