@@ -12,7 +12,7 @@ import orjson
 from harness import Record, before_dispatch, galaxy_rf, print_markdown, write_config, write_records
 from splits import TASKS, Figures, Task
 
-SWEEP = {"walltime": (1.75, 2, 2.25, 2.5), "memory": (1, 1.25, 1.5), "cores": (1, 1.25, 1.5)}
+SWEEP = {"walltime": (1.75, 2, 2.25, 2.5), "memory": (1, 1.25, 1.5), "cores": (1, 1.5, 2)}
 
 
 def train(directory: Path, task: Task, past: list[Record]) -> None:

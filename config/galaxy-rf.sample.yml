@@ -11,7 +11,7 @@ enforce_share: 1.0
 
 # The margin, in standard deviations: 1 covers 84% of jobs, 2 covers 97.7% and 3 covers 99.9%.
 # One number sets all three. A change needs no retraining.
-confidence_factor: {walltime: 2.2, memory: 1.25, cores: 1.25}
+confidence_factor: {walltime: 2.2, memory: 1.25, cores: 2.0}
 
 # Added to a memory estimate, but never more than twice that estimate.
 memory_headroom: 2GB

@@ -18,7 +18,7 @@ from galaxy_rf_destinations.units import HOUR, MINUTE, UNLIMITED, parse_duration
 DEFAULT_FALLBACK: Amounts = {"walltime": 72 * HOUR, "memory": 32 * 1024, "cores": 1}
 # Galaxy's metadata step runs inside the job, and wrappers that divide memory into whole GB need at least one.
 DEFAULT_FLOORS: Amounts = {"walltime": 5 * MINUTE, "memory": 1024, "cores": 1}
-DEFAULT_CONFIDENCE: dict[Resource, float] = {"walltime": 2.2, "memory": 1.25, "cores": 1.25}
+DEFAULT_CONFIDENCE: dict[Resource, float] = {"walltime": 2.2, "memory": 1.25, "cores": 2.0}
 # Tools that cannot safely run twice, or whose runtime is up to a person or a remote server.
 LEFT_ALONE = re.compile(
     r"interactive_tool_.*|.*data_manager.*|export_remote|upload1|__(DATA_FETCH|EXPORT_\w+|IMPORT_\w+|SET_METADATA)__"

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -66,6 +67,12 @@ class Estimator:
     bursts: int  # a user's runs of one day count as one
     track_record: tuple[float, float, float]
     conditions: Conditions
+
+    @cached_property
+    def log_ceilings(self) -> Floats:
+        """A tool's parallelism has no long tail, so the most seen, plus a margin, is enough up to a factor of 2."""
+        margins = [math.log1p(max(factor, 0) / self.runs) if factor <= 2 else math.inf for factor in FACTORS]
+        return np.array(margins) + self.percentiles[-1]
 
     def evidence(self, rows: Matrix, users: Sequence[str]) -> list[Evidence]:
         history, growth = math.log(self.bursts), max(self.curve.slope, LEAST_GROWTH)
@@ -135,8 +142,10 @@ class ToolModel:
         for resource, estimator in self.estimators.items() if usable else ():
             rows = estimator.encoder.encode(features)
             evidence = estimator.evidence(rows, users)
-            bounds = calibrations[resource].log_bounds(np.array(evidence, dtype=np.float32)).tolist()
-            for (job, outlook), known, job_bounds in zip(usable, evidence, bounds, strict=True):
+            bounds = calibrations[resource].log_bounds(np.array(evidence, dtype=np.float32))
+            if resource == "cores":
+                bounds = np.minimum(bounds, estimator.log_ceilings)
+            for (job, outlook), known, job_bounds in zip(usable, evidence, bounds.tolist(), strict=True):
                 if job.inputs and not any(item.size for item in job.inputs):
                     # Zero may be a size that Galaxy has not filled in, so cover the tool's runs of any size.
                     job_bounds = list(map(max, job_bounds, estimator.percentiles))
