@@ -5,6 +5,7 @@ compare at the same risk. No default is chosen from this table.
 """
 
 import multiprocessing
+import sys
 from collections import defaultdict
 from contextlib import ExitStack
 from pathlib import Path
@@ -44,7 +45,7 @@ ABLATIONS = {
     "No parameters": ({"tools": {"*": {"drop_parameters": ["*"]}}}, []),
     "No recency": ({}, [(estimator, "HALF_LIFE", 1e9), (estimator, "DATED_TREES", 0)]),
     "No discount for bursts": ({}, [(estimator.Examples, "burst_weights", lambda self: np.ones(len(self)))]),
-    "No user's latest runs": ({}, [(estimator, "USERS_LATEST_RUNS", 0)]),
+    "No user's latest runs": ({}, [(estimator, "_users_latest", lambda users, residuals: {})]),
     "Rare kills not treated as hangs": ({}, [(samples, "_RARE_KILLS", 0)]),
     "No memory headroom": ({"memory_headroom": 0}, []),
     "With `outliers: trim`": ({"training": {"outliers": "trim"}}, []),
@@ -95,5 +96,6 @@ if __name__ == "__main__":
             factor, figures = best_safe(task, later, settings, replacements)
             cost = f"{figures[COST[task.resource]]:.2f}" if task.is_safe(figures) else "never safe"
             cells[name] += [cost, f"{factor:.2f}"]
+            print(task.resource, name, figures, file=sys.stderr)
     header = ["", "Walltime: reserved / used", "At factor", "Memory: GiB wasted per job", "At factor"]
     print_markdown(header, ([name, *row] for name, row in cells.items()))

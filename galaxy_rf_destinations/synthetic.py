@@ -33,6 +33,10 @@ _TOOLS = (
 )
 
 
+def is_synthetic(tool_id: str) -> bool:
+    return tool_id.startswith(_SHED)
+
+
 def synthetic_history(jobs: int, days: int = 180, seed: int = 0) -> Iterator[dict[str, Any]]:
     """Job records, oldest first. They come in bursts from one user, mostly in working hours."""
     rng = random.Random(seed)

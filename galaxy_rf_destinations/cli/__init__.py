@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from galaxy_rf_destinations.cli import admin, decisions, demo, evidence, learning
+from galaxy_rf_destinations.cli import admin, decisions, demo, evidence, experiments, learning
 from galaxy_rf_destinations.errors import InputError
 
 
@@ -31,7 +31,7 @@ for command in (
     *(admin.init, admin.check, admin.models),
     *(learning.import_, learning.train),
     *(decisions.predict, decisions.explain),
-    evidence.backtest,
+    *(evidence.backtest, evidence.report, experiments.simulate, experiments.compare),
     demo.demo,
 ):
     main.add_command(command)

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,9 +14,10 @@ if TYPE_CHECKING:
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 
-config_option = click.option(
-    "--config", "config_file", type=FILE, required=True, envvar="GALAXY_RF_CONFIG", help="Our configuration file."
+_config = partial(
+    click.option, "--config", "config_file", type=FILE, envvar="GALAXY_RF_CONFIG", help="Our configuration file."
 )
+config_option, optional_config = _config(required=True), _config()
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from galaxy_rf_destinations.cli import learning
+from galaxy_rf_destinations.cli import evidence, learning
 from galaxy_rf_destinations.cli.common import load, print_table
 from galaxy_rf_destinations.cli.decisions import decisions, explain
 
@@ -13,9 +13,8 @@ _PAST_JOBS, _NEW_JOBS = 6000, 300
 
 @click.command()
 @click.argument("directory", type=click.Path(file_okay=False, path_type=Path), default="galaxy-rf-demo")
-@click.pass_context
-def demo(context: click.Context, directory: Path) -> None:
-    """Import, train and predict on a synthetic history, written to DIRECTORY."""
+def demo(directory: Path) -> None:
+    """Import, train, predict and report on a synthetic history, written to DIRECTORY."""
     import orjson
 
     from galaxy_rf_destinations.history.records import read_run
@@ -32,8 +31,12 @@ def demo(context: click.Context, directory: Path) -> None:
     for path, part in ((past, records[:_PAST_JOBS]), (new, records[_PAST_JOBS:])):
         path.write_bytes(b"".join(orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE) for record in part))
 
-    context.invoke(learning.import_, sources=(str(past),), config_file=config_file)
-    context.invoke(learning.train, config_file=config_file, processes=None, dask=None)
+    def call(command: click.Command, *arguments: object) -> None:
+        command.main([*map(str, arguments), "--config", str(config_file)], standalone_mode=False)
+        click.echo()
+
+    call(learning.import_, past)
+    call(learning.train)
 
     config, runs = load(config_file), [read_run(record) for record in records[_PAST_JOBS:]]
     by_tool: dict[str, list[list[object]]] = {}
@@ -51,4 +54,5 @@ def demo(context: click.Context, directory: Path) -> None:
     )
     click.echo()
     example = next(run.job.id for run in runs if tool_name(run.job.tool_id) == "read_mapper")
-    context.invoke(explain, what=str(new), job_id=str(example), config_file=config_file, database=None)
+    call(explain, new, "--id", example)
+    call(evidence.report, "--output", directory / "report.html")

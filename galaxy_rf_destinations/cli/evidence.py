@@ -1,4 +1,4 @@
-"""backtest: what the site would have gained."""
+"""backtest and report: what the site would have gained."""
 
 from collections.abc import Callable
 from dataclasses import asdict
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from galaxy_rf_destinations.cli.common import (
+    FILE,
     config_option,
     json_option,
     load,
@@ -17,6 +18,7 @@ from galaxy_rf_destinations.cli.common import (
     progress,
     workers,
 )
+from galaxy_rf_destinations.units import DAY, format_moment, parse_size
 
 if TYPE_CHECKING:
     from galaxy_rf_destinations.config import Config
@@ -24,13 +26,6 @@ if TYPE_CHECKING:
     from galaxy_rf_destinations.evaluation.outcomes import Totals
 
 _MOST_TOOLS = 15
-_METHOD_NAMES = {
-    "flat": "Flat default",
-    "site": "What the site gave",
-    "ours": "Ours",
-    "percentile": "Per-tool percentile",
-    "paper": "The paper's forest",
-}
 _RATES = [
     "Killed %",
     "Failed %",
@@ -53,6 +48,21 @@ def period_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
+def cluster_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Their names are those of Workload.cluster."""
+    count = click.IntRange(1, 100_000)
+    for option in (
+        click.option(
+            "--load", type=click.FloatRange(0.01), help="Without --nodes: load them this much.  [default: 0.8]"
+        ),
+        click.option("--memory", "memory_mb", type=parse_size, metavar="SIZE", help="On each.  [default: 8GB a core]"),
+        click.option("--cores", type=count, help="On each node.  [default: 32]"),
+        click.option("--nodes", type=count, help="In the simulated cluster."),
+    ):
+        command = option(command)
+    return command
+
+
 def replayed(
     config: "Config",
     since: datetime | None = None,
@@ -62,7 +72,6 @@ def replayed(
 ) -> "Backtest":
     from galaxy_rf_destinations.evaluation import backtest
     from galaxy_rf_destinations.history.store import open_history
-    from galaxy_rf_destinations.units import DAY
 
     start, end = (moment.replace(tzinfo=timezone.utc).timestamp() if moment else None for moment in (since, until))
     with open_history(config.data_dir) as history:
@@ -82,10 +91,9 @@ def backtest(
     config_file: Path, factors: tuple[float, ...], quick: bool, verbose: bool, as_json: bool, **period: Any
 ) -> None:
     """Replay the history in time order, and compare our requests with four other ways to size jobs."""
-    from galaxy_rf_destinations.evaluation.backtest import OURS, RIVALS, SITE, SWEEP
+    from galaxy_rf_destinations.evaluation.backtest import METHOD_NAMES, OURS, RIVALS, SITE, SWEEP
     from galaxy_rf_destinations.evaluation.coverage import coverage_by_group
     from galaxy_rf_destinations.jobs import tool_name
-    from galaxy_rf_destinations.units import format_moment
 
     factors = tuple(sorted(set(factors))) or SWEEP
     result = replayed(load(config_file), **period, factors=factors, rivals=["percentile"] if quick else list(RIVALS))
@@ -101,7 +109,7 @@ def backtest(
     print_table(
         f"{len(jobs):,} jobs from {since} to {until}, with {len(result.period.windows())} trainings",
         ["Method", "Factor", *_RATES],
-        ([_METHOD_NAMES[method.name], _factor(method), *_cells(totals)] for method, totals in overall.items()),
+        ([METHOD_NAMES[method.name], _factor(method), *_cells(totals)] for method, totals in overall.items()),
         text_columns=2,
     )
     click.echo("Killed: at least once. Failed: in the last attempt too.")
@@ -121,6 +129,45 @@ def backtest(
             for tool in order[: None if verbose else _MOST_TOOLS]
         ),
     )
+
+
+@click.command()
+@config_option
+@click.option("--output", type=FILE, help="The HTML file to write.")
+@click.option("--prometheus", type=FILE, help="Write what really happened, by week, to this Prometheus text file.")
+@period_options
+@cluster_options
+def report(
+    config_file: Path,
+    output: Path | None,
+    prometheus: Path | None,
+    since: datetime | None,
+    until: datetime | None,
+    retrain_days: float | None,
+    **cluster: Any,
+) -> None:
+    """Write one self-contained page on what the site would gain, and on what it has."""
+    from galaxy_rf_destinations.evaluation import track_record
+    from galaxy_rf_destinations.history.store import open_history
+
+    if not output and not prometheus:
+        raise click.UsageError("give --output, --prometheus or both")
+    for path in filter(None, (output, prometheus)):
+        if not path.parent.is_dir():
+            raise click.UsageError(f"there is no folder {path.parent} to write {path.name} in")
+    config = load(config_file)
+    with open_history(config.data_dir) as history:
+        weeks = track_record.by_week(history)
+    if prometheus:
+        track_record.write_prometheus(weeks, prometheus)
+        click.echo(f"Wrote {prometheus}.")
+    if output:
+        from galaxy_rf_destinations.report.page import render
+
+        result = replayed(config, since, until, retrain_days, rivals=())
+        with workers():
+            output.write_text(render(config, result, weeks, **cluster), "utf-8")
+        click.echo(f"Wrote {output}.")
 
 
 def _as_json(by_method: "dict[Method, Totals]") -> list[dict[str, Any]]:

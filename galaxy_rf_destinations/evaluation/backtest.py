@@ -32,6 +32,14 @@ RIVALS: dict[str, Callable[[Sequence[Run], Sequence[Job], Config], list[Outlook]
     "percentile": baselines.percentile_outlooks,
     "paper": baselines.papers_outlooks,
 }
+METHOD_NAMES = {
+    "flat": "Flat default",
+    "site": "What the site gave",
+    "ours": "Ours",
+    "percentile": "Per-tool percentile",
+    "paper": "The paper's forest",
+    "perfect": "Perfect foresight",
+}
 LONGEST_DEFAULT_PERIOD = 90 * DAY
 DEFAULT_TRAININGS = 3
 _BATCH = 20_000

@@ -10,7 +10,7 @@ from galaxy_rf_destinations.config import Config
 from galaxy_rf_destinations.history.labels import measure
 from galaxy_rf_destinations.jobs import Job, Resource, Run
 from galaxy_rf_destinations.sizing.features import Matrix
-from galaxy_rf_destinations.sizing.forest import Floats
+from galaxy_rf_destinations.sizing.forest import Floats, Indices
 from galaxy_rf_destinations.sizing.outlook import FACTORS, Estimate, Outlook
 from galaxy_rf_destinations.training.screening import learnable_features, screen
 from galaxy_rf_destinations.training.statistics import LEVELS
@@ -26,9 +26,13 @@ class DeviationForest:
     def __init__(self, rows: Matrix | Floats, use: Floats) -> None:
         self._forest = RandomForestRegressor(**PAPERS_SETTINGS).fit(rows, use)
 
+    def leaves(self, rows: Matrix | Floats) -> Indices:
+        leaves: Indices = self._forest.apply(rows)
+        return leaves
+
     def mean_and_deviation(self, rows: Matrix | Floats) -> tuple[Floats, Floats]:
         trees = [estimator.tree_ for estimator in self._forest.estimators_]
-        leaves = list(zip(trees, self._forest.apply(rows).T, strict=True))
+        leaves = list(zip(trees, self.leaves(rows).T, strict=True))
         means = np.array([tree.value[leaf, 0, 0] for tree, leaf in leaves])
         within = np.mean([tree.impurity[leaf] for tree, leaf in leaves], axis=0)
         return means.mean(axis=0), np.sqrt(means.var(axis=0) + np.maximum(within, 0))
@@ -38,7 +42,7 @@ def percentile_outlooks(past: Sequence[Run], jobs: Sequence[Job], config: Config
     """The percentile of the tool's runs that each confidence factor stands for."""
     estimates = {
         resource: Estimate(np.quantile(np.log(use), LEVELS).tolist(), len(use))
-        for resource, _, use in _measured(past, config.training.min_runs)
+        for resource, _, use in measured(past, config.training.min_runs)
     }
     return [Outlook(estimates)] * len(jobs)
 
@@ -50,8 +54,8 @@ def papers_outlooks(past: Sequence[Run], jobs: Sequence[Job], config: Config) ->
         places[job.tool_id, job.tool_version].append(place)
     for version, its_places in places.items():
         runs = [run for run in past if (run.job.tool_id, run.job.tool_version) == version]
-        for resource, measured, use in _measured(runs, PAPERS_FEWEST_RUNS):
-            features = [learnable_features(run.job)[0] for run in measured]
+        for resource, examples, use in measured(runs, PAPERS_FEWEST_RUNS):
+            features = [learnable_features(run.job)[0] for run in examples]
             encoder = screen(features, config.training, config.for_tool(version[0]))
             asked = [learnable_features(jobs[place])[0] for place in its_places]
             forest = DeviationForest(encoder.encode(features), use)
@@ -62,7 +66,7 @@ def papers_outlooks(past: Sequence[Run], jobs: Sequence[Job], config: Config) ->
     return outlooks
 
 
-def _measured(runs: Sequence[Run], fewest: int) -> Iterator[tuple[Resource, list[Run], Floats]]:
+def measured(runs: Sequence[Run], fewest: int) -> Iterator[tuple[Resource, list[Run], Floats]]:
     used = [measure(run).used for run in runs]
     for resource in ("walltime", "memory"):
         pairs = [(run, amounts[resource]) for run, amounts in zip(runs, used, strict=True) if resource in amounts]

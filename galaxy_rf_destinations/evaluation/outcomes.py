@@ -71,6 +71,7 @@ class Totals:
     core_hours_needed: float = 0  # runtime x the cores that it really ran on
     core_hours_held: float = 0  # until each attempt ended
     core_hours_lost: float = 0  # held by killed attempts
+    core_hours_lost_to_walltime: float = 0
     core_hours_reserved: float = 0  # until each attempt's time limit
     hours_reserved: float = 0
     gb_hours_held: float = 0
@@ -92,6 +93,7 @@ class Totals:
                 self.core_hours_reserved += walltime * cores / HOUR
                 self.core_hours_held += seconds * cores / HOUR
                 self.core_hours_lost += seconds * cores / HOUR if killed_for else 0
+                self.core_hours_lost_to_walltime += seconds * cores / HOUR if killed_for == "walltime" else 0
                 self.gb_hours_held += seconds * memory_mb / 1024 / HOUR
         if tries[0].killed_for:
             causes = [attempt.killed_for for attempt in tries]

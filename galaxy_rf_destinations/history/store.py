@@ -46,7 +46,7 @@ ON CONFLICT (id, day, tool) DO UPDATE SET
 WHERE length(excluded.outcome) > length(outcome)
     OR (length(excluded.outcome) = length(outcome) AND length(excluded.parameters) > length(parameters))
 """
-_SELECT = "SELECT job, outcome, {parameters} FROM run "
+_SELECT = "SELECT job, outcome, parameters FROM run "
 
 
 class ToolHistory(NamedTuple):
@@ -97,21 +97,23 @@ class History:
 
     def latest_runs(self, tool: str, count: int, ended_before: float = math.inf) -> list[Run]:
         """The tool's last `count` runs, oldest first."""
-        query = _SELECT.format(parameters="parameters") + (
+        query = _SELECT + (
             "WHERE tool = ? AND ended < ? ORDER BY created DESC, ended DESC, retried DESC, serial DESC LIMIT ?"
         )
         return [_run(*row) for row in self._db.execute(query, (tool, ended_before, count))][::-1]
 
-    def runs(
-        self, tool: str, since: float = -math.inf, until: float = math.inf, *, parameters: bool = True
-    ) -> Iterator[Run]:
+    def runs(self, tool: str, since: float = -math.inf, until: float = math.inf) -> Iterator[Run]:
         """The tool's runs that were created in the period, oldest first."""
-        query = _SELECT.format(parameters="parameters" if parameters else "'{}'")
-        query += "WHERE tool = ? AND created >= ? AND created < ? ORDER BY created"
+        query = _SELECT + "WHERE tool = ? AND created >= ? AND created < ? ORDER BY created"
         return (_run(*row) for row in self._db.execute(query, (tool, since, until)))
 
+    def noted_runs(self, tool: str, since: float) -> Iterator[Run]:
+        """Those that went through our rule."""
+        query = _SELECT + "WHERE tool = ? AND created >= ? AND instr(outcome, ?)"
+        return (_run(*row) for row in self._db.execute(query, (tool, since, b'"rf_mode"')))
+
     def find(self, job_id: str) -> Run | None:
-        query = _SELECT.format(parameters="parameters") + "WHERE id = ? ORDER BY day DESC"
+        query = _SELECT + "WHERE id = ? ORDER BY day DESC"
         row = self._db.execute(query, (job_id,)).fetchone()
         return _run(*row) if row else None
 

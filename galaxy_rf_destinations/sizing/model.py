@@ -67,6 +67,7 @@ class Estimator:
     bursts: int  # a user's runs of one day count as one
     track_record: tuple[float, float, float]
     conditions: Conditions
+    importances: list[float]  # of the encoder's features: their shares of the variance that the forest explains
 
     @cached_property
     def log_ceilings(self) -> Floats:

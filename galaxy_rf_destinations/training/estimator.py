@@ -124,9 +124,11 @@ def _fit(
                 key: code for key, code in zip(tokens, codes[column].tolist(), strict=True) if code == code
             }
 
+    forest, trees = fit_forest(_recoded(examples.rows, codes, recency), log_use, weights)
+    explained = sum(tree.tree_.compute_feature_importances(normalize=False) for tree in trees)
     estimator = Estimator(
         encoder=Encoder([*encoder.names, RECENCY], categories),
-        forest=fit_forest(_recoded(examples.rows, codes, recency), log_use, weights)[0],
+        forest=forest,
         curve=curve,
         percentiles=weighted_quantiles(log_use, weights, LEVELS).tolist(),
         largest_size=max(float(sizes.max()), _SMALL_INPUT),
@@ -135,6 +137,7 @@ def _fit(
         bursts=len(np.unique(examples.bursts)),
         track_record=track_record,
         conditions=conditions,
+        importances=np.round(explained / max(np.sum(explained), 1e-12), 3).tolist(),
     )
     return estimator, codes
 

@@ -1,0 +1,1 @@
+"""The evidence for one site, as a page that can be mailed."""

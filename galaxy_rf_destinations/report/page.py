@@ -1,0 +1,73 @@
+"""One self-contained HTML file."""
+
+import base64
+import hashlib
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from galaxy_rf_destinations.config import Config
+from galaxy_rf_destinations.evaluation import queues
+from galaxy_rf_destinations.evaluation.backtest import METHOD_NAMES, Backtest
+from galaxy_rf_destinations.evaluation.coverage import coverage_by_group
+from galaxy_rf_destinations.evaluation.track_record import Week
+from galaxy_rf_destinations.report import charts, findings
+from galaxy_rf_destinations.synthetic import is_synthetic
+from galaxy_rf_destinations.units import format_duration, format_moment
+
+_POINTS_IN_ALL, _FEWEST_POINTS, _MOST_POINTS = 30_000, 10, 150  # in the charts of single tools
+
+
+def _percent(share: float | None, digits: int = 0) -> str:
+    return "–" if share is None else f"{round(100 * share, digits) + 0:,.{digits}f}%"  # noqa: RUF001
+
+
+_templates = Environment(
+    loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+)
+_templates.filters |= {
+    "percent": _percent,
+    "number": lambda value: f"{round(value):,}",
+    "duration": format_duration,
+    "moment": format_moment,
+}
+_templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+
+
+def render(config: Config, backtest: Backtest, weeks: dict[tuple[str, str], Week], **described_cluster: Any) -> str:
+    overall = backtest.overall()
+    savings, by_factor = findings.Savings.of(overall), findings.sweep(overall)
+    measured = [resource for resource in findings.MOST_KILLED if savings.freed(resource) is not None]
+    advised = {resource: findings.recommended(by_factor, resource) for resource in measured}
+    groups = coverage_by_group(backtest.jobs(), list(by_factor))
+    points = min(max(_POINTS_IN_ALL // len(backtest.tools), _FEWEST_POINTS), _MOST_POINTS)
+    # The page's policy allows this one script, so no text from the history could ever run as another.
+    script = _templates.get_template("tools.js").render()
+    return _templates.get_template("page.html").render(
+        synthetic=all(map(is_synthetic, backtest.tools)),
+        period=backtest.period,
+        savings=savings,
+        confidence=config.for_tool("").confidence,
+        advised=advised,
+        by_factor=by_factor,
+        findings=findings,
+        trade_offs={name: charts.trade_off(name, by_factor, savings, advised[name]) for name in measured},
+        coverage=charts.coverage(groups) if groups else None,
+        tools=findings.tool_rows(backtest.tools, backtest.fitted, points),
+        queue=_queue(backtest, described_cluster) if "walltime" in measured else None,
+        weeks=weeks,
+        script=Markup(script),
+        script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+
+
+def _queue(backtest: Backtest, described_cluster: dict[str, Any]) -> dict[str, Any]:
+    workload = queues.workload_of(backtest)
+    cluster = workload.cluster(**described_cluster)
+    return {
+        "cluster": queues.describe(cluster),
+        "load": workload.load(cluster),
+        "results": queues.simulate(workload, cluster),
+        "names": METHOD_NAMES,
+    }
