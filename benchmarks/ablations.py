@@ -22,7 +22,7 @@ from galaxy_rf_destinations.sizing.model import Calibration, Evidence
 from galaxy_rf_destinations.sizing.outlook import FACTORS
 from galaxy_rf_destinations.sizing.policy import decide
 from galaxy_rf_destinations.sizing.store import NO_MODEL, foresee
-from galaxy_rf_destinations.training import estimator, samples
+from galaxy_rf_destinations.training import estimator, samples, tool
 from galaxy_rf_destinations.training.run import calibrate_tools
 from galaxy_rf_destinations.training.tool import FittedTool, fit_tool
 
@@ -43,7 +43,7 @@ ABLATIONS = {
         [(estimator, "TREE_SETTINGS", {"min_samples_split": 10**9})],
     ),
     "No parameters": ({"tools": {"*": {"drop_parameters": ["*"]}}}, []),
-    "No recency": ({}, [(estimator, "HALF_LIFE", 1e9), (estimator, "DATED_TREES", 0)]),
+    "No recency": ({}, [(tool, "RECENCY", dict.fromkeys(tool.RECENCY, estimator.Recency(1e9, 0)))]),
     "No discount for bursts": ({}, [(estimator.Examples, "burst_weights", lambda self: np.ones(len(self)))]),
     "No user's latest runs": ({}, [(estimator, "_users_latest", lambda users, residuals: {})]),
     "Rare kills not treated as hangs": ({}, [(samples, "_RARE_KILLS", 0)]),
@@ -51,12 +51,17 @@ ABLATIONS = {
     "With `outliers: trim`": ({"training": {"outliers": "trim"}}, []),
     "With `outliers: isolation_forest`": ({"training": {"outliers": "isolation_forest"}}, []),
 }
+# The memory data has no parameters, users or killed jobs.
+NOT_APPLICABLE = {
+    "walltime": ["No memory headroom"],
+    "memory": ["No parameters", "No user's latest runs", "Rare kills not treated as hangs"],
+}
 # Forked workers inherit these, and the replaced names.
 _runs: dict[str, list[Run]] = {}
 
 
-def _fit(tool: str, config: Config) -> tuple[str, FittedTool]:
-    return tool, fit_tool(_runs[tool][-config.training.max_runs :], config)
+def _fit(name: str, config: Config) -> tuple[str, FittedTool]:
+    return name, fit_tool(_runs[name][-config.training.max_runs :], config)
 
 
 def best_safe(task: Task, later: list[Record], settings: dict, replacements: list) -> tuple[float, Figures]:
@@ -66,9 +71,9 @@ def best_safe(task: Task, later: list[Record], settings: dict, replacements: lis
         for replacement in replacements:
             replaced.enter_context(patch.object(*replacement))
         with multiprocessing.get_context("fork").Pool() as pool:
-            fitted = dict(pool.starmap(_fit, [(tool, Config(**settings)) for tool in _runs], chunksize=1))
-        calibrations = calibrate_tools({tool: fit.trials for tool, fit in fitted.items()})
-        outlooks = foresee(jobs, lambda tool: fitted[tool].model or NO_MODEL, calibrations)
+            fitted = dict(pool.starmap(_fit, [(name, Config(**settings)) for name in _runs], chunksize=1))
+        calibrations = calibrate_tools({name: fit.trials for name, fit in fitted.items()})
+        outlooks = foresee(jobs, lambda name: fitted[name].model or NO_MODEL, calibrations)
 
     def figures_at(factor: float) -> Figures:
         config = Config(**settings, confidence_factor=factor)
@@ -93,6 +98,9 @@ if __name__ == "__main__":
         for runs in _runs.values():
             runs.reverse()
         for name, (settings, replacements) in ABLATIONS.items():
+            if name in NOT_APPLICABLE[task.resource]:
+                cells[name] += ["", ""]
+                continue
             factor, figures = best_safe(task, later, settings, replacements)
             cost = f"{figures[COST[task.resource]]:.2f}" if task.is_safe(figures) else "never safe"
             cells[name] += [cost, f"{factor:.2f}"]

@@ -8,7 +8,7 @@ from typing import Any
 import matplotlib
 from markupsafe import Markup
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import MaxNLocator
 
 from galaxy_rf_destinations.evaluation.coverage import Coverage
 from galaxy_rf_destinations.jobs import Resource
@@ -34,6 +34,12 @@ def svg(axes: Any) -> Markup:
     return Markup(text.getvalue()[text.getvalue().index("<svg") :])
 
 
+def _in_percent(axes: Any) -> None:
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+        axis.set_major_formatter(lambda share, _: f"{round(100 * share, 4) + 0:g}%")
+
+
 def trade_off(resource: Resource, by_factor: dict[float, Savings], current: Savings, recommended: float) -> Markup:
     def point(savings: Savings) -> tuple[float, float]:
         return savings.killed_share(resource), savings.freed(resource) or 0
@@ -46,8 +52,7 @@ def trade_off(resource: Resource, by_factor: dict[float, Savings], current: Savi
         *point(by_factor[recommended]), "o", color=GREEN, markersize=14, fillstyle="none", mew=2, label="Recommended"
     )
     axes.plot(*point(current), "D", color=BLUE, markersize=7, label="Current")
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_formatter(PercentFormatter(1))
+    _in_percent(axes)
     axes.margins(0.12)
     axes.legend(frameon=False, loc="best")
     return svg(axes)
@@ -66,7 +71,6 @@ def coverage(groups: Sequence[Coverage]) -> Markup:
             markersize=4,
             label=f"{group.resource} {group.group}",
         )
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_formatter(PercentFormatter(1, decimals=0))
+    _in_percent(axes)
     axes.legend(frameon=False, fontsize="small")
     return svg(axes)

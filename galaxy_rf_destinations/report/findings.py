@@ -42,11 +42,8 @@ class Savings:
         return cls(totals[SITE], totals[method])
 
     def freed(self, resource: Resource) -> float | None:
-        if resource == "memory" and not self.site.jobs_with_peak:
-            return None
-        memory = "gb_hours_held" if self.site.gb_hours_held else "gb_reserved"
-        name = {"walltime": "core_hours_reserved", "memory": memory, "cores": "core_hours_held"}[resource]
-        return 1 - getattr(self.ours, name) / getattr(self.site, name) if getattr(self.site, name) else None
+        name = _measure_of(resource, self.site)
+        return -self.more(name) / getattr(self.site, name) if name else None
 
     def more(self, name: str) -> float:
         extra: float = getattr(self.ours, name) - getattr(self.site, name)
@@ -61,6 +58,13 @@ class Savings:
     def is_safe(self, resource: Resource) -> bool:
         lost = self.lost_share("core_hours_lost_to_walltime") if resource == "walltime" else 0
         return self.killed_share(resource) <= MOST_KILLED[resource] and (lost or 0) <= MOST_LOST
+
+
+def _measure_of(resource: Resource, site: Totals) -> str | None:
+    """Which of the totals a resource's saving is told by."""
+    memory = ("gb_hours_held", "gb_reserved") if site.jobs_with_peak else ()
+    names = {"walltime": ("core_hours_reserved",), "memory": memory, "cores": ("core_hours_held",)}[resource]
+    return next((name for name in names if getattr(site, name)), None)
 
 
 def sweep(totals: dict[Method, Totals]) -> dict[float, Savings]:
@@ -94,7 +98,7 @@ def tool_rows(tools: dict[str, ToolReplay], fitted: dict[str, FittedTool], point
         for tool, replay in tools.items()
     ]
     site = sum((row.savings.site for row in rows), Totals())
-    names = [name for name in ("core_hours_reserved", "gb_hours_held", "gb_reserved") if getattr(site, name)][:2]
+    names = [name for resource in MOST_KILLED if (name := _measure_of(resource, site))]
     return sorted(rows, key=lambda row: sum(row.savings.more(name) / getattr(site, name) for name in names))
 
 

@@ -37,10 +37,11 @@ _templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
 
 def render(config: Config, backtest: Backtest, weeks: dict[tuple[str, str], Week], **described_cluster: Any) -> str:
     overall = backtest.overall()
-    savings, by_factor = findings.Savings.of(overall), findings.sweep(overall)
+    savings, swept, confidence = findings.Savings.of(overall), findings.sweep(overall), config.for_tool("").confidence
     measured = [resource for resource in findings.MOST_KILLED if savings.freed(resource) is not None]
-    advised = {resource: findings.recommended(by_factor, resource) for resource in measured}
-    groups = coverage_by_group(backtest.jobs(), list(by_factor))
+    by_factor = {name: dict(sorted((swept | {confidence[name]: savings}).items())) for name in measured}
+    advised = {name: findings.recommended(by_factor[name], name) for name in measured}
+    groups = coverage_by_group(backtest.jobs(), list(swept))
     points = min(max(_POINTS_IN_ALL // len(backtest.tools), _FEWEST_POINTS), _MOST_POINTS)
     # The page's policy allows this one script, so no text from the history could ever run as another.
     script = _templates.get_template("tools.js").render()
@@ -48,11 +49,11 @@ def render(config: Config, backtest: Backtest, weeks: dict[tuple[str, str], Week
         synthetic=all(map(is_synthetic, backtest.tools)),
         period=backtest.period,
         savings=savings,
-        confidence=config.for_tool("").confidence,
+        confidence=confidence,
         advised=advised,
         by_factor=by_factor,
         findings=findings,
-        trade_offs={name: charts.trade_off(name, by_factor, savings, advised[name]) for name in measured},
+        trade_offs={name: charts.trade_off(name, by_factor[name], savings, advised[name]) for name in measured},
         coverage=charts.coverage(groups) if groups else None,
         tools=findings.tool_rows(backtest.tools, backtest.fitted, points),
         queue=_queue(backtest, described_cluster) if "walltime" in measured else None,

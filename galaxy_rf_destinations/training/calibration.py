@@ -4,6 +4,7 @@ A quantile forest learns which evidence to believe: the tool's forest, its perce
 Conformal corrections, from trials that it did not see, then set the coverage of small and large jobs alike.
 """
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +12,8 @@ import sklearn
 from numpy.typing import NDArray
 from sklearn.tree import ExtraTreeRegressor
 
+from galaxy_rf_destinations.config import DEFAULT_FLOORS
+from galaxy_rf_destinations.jobs import Resource
 from galaxy_rf_destinations.sizing.forest import Floats, Forest
 from galaxy_rf_destinations.sizing.model import Calibration
 from galaxy_rf_destinations.sizing.outlook import FACTORS
@@ -26,17 +29,20 @@ FEWEST_PER_BAND = 1500
 LEAST_RISE = 0.04
 UNPROVEN_RISE = 0.5
 _FACTORS = np.array(FACTORS)
+# Which jobs have the longer tail of runtimes hardly carries over to later jobs. So beyond one standard deviation, up
+# to this much of the rise is left to the corrections, which all jobs share.
+SHARED_RISE: dict[Resource, float] = {"walltime": 2, "memory": 0, "cores": 0}
 
 
-def calibrate(trials: Trials, log_floor: float) -> Calibration:
-    trials = _sample(trials, log_floor)
+def calibrate(trials: Trials, resource: Resource) -> Calibration:
+    trials = _sample(trials, math.log(DEFAULT_FLOORS[resource]))
     expected, weights = trials.column("expected"), trials.weights
     misses = trials.log_use - expected
     # Near-twins stay on one side, so that neither half has seen the other's runs.
     second = np.random.default_rng(0).random(trials.bursts.max() + 1)[trials.bursts] < 0.5
     if min(second.sum(), (~second).sum()) < 2:
         second = np.arange(len(misses)) % 2 == 1
-    forest, held_out = _quantile_forest(trials, misses, second)
+    forest, held_out = _quantile_forest(trials, misses, second, SHARED_RISE[resource])
 
     bands = int(np.clip(effective_count(weights) / FEWEST_PER_BAND, 1, 4))
     edges = np.unique(weighted_quantiles(expected, weights, np.arange(1, bands) / bands))
@@ -58,7 +64,9 @@ def _sample(trials: Trials, log_floor: float) -> Trials:
     return Trials(trials.evidence[kept], trials.log_use[kept], (weights / chance)[kept], trials.bursts[kept])
 
 
-def _quantile_forest(trials: Trials, misses: Floats, second: NDArray[np.bool_]) -> tuple[Forest, Floats]:
+def _quantile_forest(
+    trials: Trials, misses: Floats, second: NDArray[np.bool_], shared_rise: float
+) -> tuple[Forest, Floats]:
     """Half of the trees learn from each half of the trials. Also returns each trial's bounds from the other half."""
     weights, random = trials.weights, np.random.RandomState(0)
     # Splits on these three find where the centre, the spread or the upper tail differs.
@@ -79,7 +87,8 @@ def _quantile_forest(trials: Trials, misses: Floats, second: NDArray[np.bool_]) 
     for tree, half in enumerate(halves):
         members = np.flatnonzero(half)[np.argsort(leaves[half, tree], kind="stable")]
         for leaf in np.split(members, np.flatnonzero(np.diff(leaves[members, tree])) + 1):
-            values[leaves[leaf[0], tree]] = weighted_quantiles(misses[leaf], weights[leaf], LEVELS)
+            quantiles = weighted_quantiles(misses[leaf], weights[leaf], LEVELS)
+            values[leaves[leaf[0], tree]] = np.maximum.accumulate(quantiles - shared_rise * np.maximum(_FACTORS - 1, 0))
         held_out[~half] += values[leaves[~half, tree]] / TREES_PER_HALF
     return replace(forest, values=values.astype(np.float32)), held_out
 

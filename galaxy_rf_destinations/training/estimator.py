@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import sklearn
@@ -18,10 +18,7 @@ from galaxy_rf_destinations.training.export import export_forest
 from galaxy_rf_destinations.training.statistics import LEVELS, weighted_quantiles
 
 TREES = 16
-# These may split on how recent a run is, and so follow drift. The others keep every period in view.
-DATED_TREES = 6
 TREE_SETTINGS = {"max_depth": 14, "max_leaf_nodes": 400, "min_samples_leaf": 2, "max_features": 0.4}
-HALF_LIFE = 0.5  # as a share of the tool's history
 # Where the history is cut for each trial. The first one teaches the calibration about thin histories.
 TRIAL_CUTS = (0.1, 0.4, 0.6, 0.8)
 FEWEST_TO_FIT = 4
@@ -29,6 +26,11 @@ MOST_PER_TRIAL = 400
 USERS_LATEST_RUNS = 5
 _UNTRIED = (1.5, 0.2, 0.2)
 _SMALL_INPUT = math.log(2**20)
+
+
+class Recency(NamedTuple):
+    half_life: float  # of a run's weight, as a share of the tool's history
+    dated_trees: int  # these may split on how recent a run is; the others keep every period in view
 
 
 @dataclass(frozen=True)
@@ -69,17 +71,19 @@ class Trials:
         return self.evidence[:, Evidence._fields.index(name)].astype(float)
 
 
-def fit_with_trials(examples: Examples, encoder: Encoder, conditions: Conditions) -> tuple[Estimator, Trials]:
+def fit_with_trials(
+    examples: Examples, encoder: Encoder, conditions: Conditions, recency: Recency
+) -> tuple[Estimator, Trials]:
     cuts = sorted({max(int(share * len(examples)), FEWEST_TO_FIT) for share in TRIAL_CUTS})
     trials: list[Trials] = []
     for start, stop in zip(cuts, [*cuts[1:], len(examples)], strict=True):
-        estimator, codes = _fit(examples[:start], encoder, conditions, _track_record(trials))
+        estimator, codes = _fit(examples[:start], encoder, conditions, recency, _track_record(trials))
         later = examples[start:stop]
         stride = math.ceil(len(later) / MOST_PER_TRIAL)
         weights, later = later.burst_weights()[::stride] * stride, later[::stride]
         evidence = estimator.evidence(_recoded(later.rows, codes, np.zeros(len(later))), later.users.tolist())
         trials.append(Trials(np.array(evidence, dtype=np.float32), later.log_use, weights, later.bursts))
-    return _fit(examples, encoder, conditions, _track_record(trials))[0], Trials.joined(trials)
+    return _fit(examples, encoder, conditions, recency, _track_record(trials))[0], Trials.joined(trials)
 
 
 def _track_record(trials: list[Trials]) -> tuple[float, float, float]:
@@ -97,11 +101,15 @@ def _track_record(trials: list[Trials]) -> tuple[float, float, float]:
 
 
 def _fit(
-    examples: Examples, encoder: Encoder, conditions: Conditions, track_record: tuple[float, float, float]
+    examples: Examples,
+    encoder: Encoder,
+    conditions: Conditions,
+    recency: Recency,
+    track_record: tuple[float, float, float],
 ) -> tuple[Estimator, dict[int, Floats]]:
     log_use, burst_weights = examples.log_use, examples.burst_weights()
-    recency = np.cumsum(burst_weights) / burst_weights.sum() - 1
-    weights = burst_weights * 2 ** (recency / HALF_LIFE)
+    date = np.cumsum(burst_weights) / burst_weights.sum() - 1  # from -1, to 0 for now
+    weights = burst_weights * 2 ** (date / recency.half_life)
 
     sizes = examples.rows[:, 0].astype(float)
     known = ~np.isnan(sizes)
@@ -124,7 +132,7 @@ def _fit(
                 key: code for key, code in zip(tokens, codes[column].tolist(), strict=True) if code == code
             }
 
-    forest, trees = fit_forest(_recoded(examples.rows, codes, recency), log_use, weights)
+    forest, trees = fit_forest(_recoded(examples.rows, codes, date), log_use, weights, recency.dated_trees)
     explained = sum(tree.tree_.compute_feature_importances(normalize=False) for tree in trees)
     estimator = Estimator(
         encoder=Encoder([*encoder.names, RECENCY], categories),
@@ -142,10 +150,10 @@ def _fit(
     return estimator, codes
 
 
-def fit_forest(rows: Matrix, log_use: Floats, weights: Floats) -> tuple[Forest, list[Any]]:
+def fit_forest(rows: Matrix, log_use: Floats, weights: Floats, dated_trees: int = 0) -> tuple[Forest, list[Any]]:
     """The paper's standard-deviation forest, with extremely randomised splits; and scikit-learn's own trees.
 
-    The last column is recency.
+    The last column is the date.
     """
     random, undated = np.random.RandomState(0), rows.copy()
     undated[:, -1] = 0
@@ -153,7 +161,7 @@ def fit_forest(rows: Matrix, log_use: Floats, weights: Floats) -> tuple[Forest, 
     with sklearn.config_context(skip_parameter_validation=True, assume_finite=True):
         trees = [
             ExtraTreeRegressor(**TREE_SETTINGS, random_state=random).fit(
-                rows if tree < DATED_TREES else undated, log_use, weights
+                rows if tree < dated_trees else undated, log_use, weights
             )
             for tree in range(TREES)
         ]
@@ -167,8 +175,8 @@ def fit_forest(rows: Matrix, log_use: Floats, weights: Floats) -> tuple[Forest, 
     return replace(forest, values=np.column_stack((mean, mean**2, variance, unlogged)).astype(np.float32)), trees
 
 
-def _recoded(rows: Matrix, codes: dict[int, Floats], recency: Floats) -> Matrix:
-    recoded = np.column_stack((rows, recency.astype(np.float32)))
+def _recoded(rows: Matrix, codes: dict[int, Floats], date: Floats) -> Matrix:
+    recoded = np.column_stack((rows, date.astype(np.float32)))
     for column, table in codes.items():
         recoded[:, column] = np.append(table, np.nan)[np.nan_to_num(rows[:, column], nan=-1).astype(int)]
     return recoded

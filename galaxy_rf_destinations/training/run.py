@@ -10,7 +10,7 @@ from typing import Any
 
 from joblib import Parallel, delayed
 
-from galaxy_rf_destinations.config import DEFAULT_FLOORS, Config
+from galaxy_rf_destinations.config import Config
 from galaxy_rf_destinations.errors import InputError
 from galaxy_rf_destinations.history.store import ToolHistory, open_history
 from galaxy_rf_destinations.jobs import RESOURCES, Resource
@@ -93,7 +93,7 @@ def calibrate_tools(trials: Mapping[str, Mapping[Resource, Trials]]) -> dict[Res
                 parts.append(replace(part, bursts=part.bursts + bursts))
                 bursts += part.bursts.max() + 1
         if parts:
-            calibrations[resource] = calibrate(Trials.joined(parts), math.log(DEFAULT_FLOORS[resource]))
+            calibrations[resource] = calibrate(Trials.joined(parts), resource)
     return calibrations
 
 

@@ -14,13 +14,15 @@ from galaxy_rf_destinations.sizing.forest import Floats
 from galaxy_rf_destinations.sizing.model import ToolModel
 from galaxy_rf_destinations.sizing.outlook import Conditions
 from galaxy_rf_destinations.training.conditions import fit_conditions
-from galaxy_rf_destinations.training.estimator import Examples, Trials, fit_with_trials
+from galaxy_rf_destinations.training.estimator import Examples, Recency, Trials, fit_with_trials
 from galaxy_rf_destinations.training.samples import Samples, collect
 from galaxy_rf_destinations.training.screening import learnable_features, screen
 from galaxy_rf_destinations.units import DAY
 
 # Differences below these are noise that no request depends on.
 SMALLEST_USE: dict[Resource, float] = {"walltime": 10, "memory": 128, "cores": 0.25}
+# Memory drifts with reference data and with how it is measured. Runtime's rare long cases are worth remembering.
+RECENCY: dict[Resource, Recency] = {"walltime": Recency(1, 0), "memory": Recency(0.5, 6), "cores": Recency(0.5, 6)}
 OVERSIZED = "parameters beyond the limits"
 
 
@@ -59,7 +61,7 @@ def fit_tool(runs: Sequence[Run], config: Config) -> FittedTool:
             places = np.flatnonzero(~np.isnan(label))
             places = places[_inliers(examples[places], config.training)]
             examples, conditions = _on_usual_conditions(resource, examples[places], places, runs, samples)
-            estimators[resource], trials[resource] = fit_with_trials(examples, encoder, conditions)
+            estimators[resource], trials[resource] = fit_with_trials(examples, encoder, conditions, RECENCY[resource])
             summary["learned"][resource] = len(places)
             summary["high_use"][resource] = float(np.nanquantile(label, 0.99))
     worth_keeping = estimators or samples.saturated or samples.usual.get("cores", 1) > 1
