@@ -23,7 +23,7 @@ from galaxy_rf_destinations.sizing.outlook import FACTORS
 from galaxy_rf_destinations.sizing.policy import decide
 from galaxy_rf_destinations.sizing.store import NO_MODEL, foresee
 from galaxy_rf_destinations.training import estimator, samples, tool
-from galaxy_rf_destinations.training.run import calibrate_tools
+from galaxy_rf_destinations.training.calibration import calibrate_tools
 from galaxy_rf_destinations.training.tool import FittedTool, fit_tool
 
 COST = {"walltime": "reserved_over_used", "memory": "wasted_gib_per_job"}

@@ -42,6 +42,9 @@ routing:
   # - {environment: slurm}
   # - {environment: large, max_walltime: unlimited, max_memory: 128GB}
 
+# Another site's `galaxy-rf export`, for tools with no memory history here.
+borrow_memory_from:
+
 # The fields of the site's job resource form, in hours, GB and cores.
 user_fields: {walltime: time, memory: memory, cores: processors}
 

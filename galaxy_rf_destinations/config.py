@@ -165,6 +165,7 @@ class Config(Bounded):
     vary_cores_share: Share = 0.0
     tools: dict[str, ToolEntry] = {}
     routing: tuple[RoutingEntry, ...] = ()
+    borrow_memory_from: Path | None = None
     user_fields: UserFields = UserFields()
     training: Training = Training()
 
@@ -261,7 +262,8 @@ def load_config(path: Path) -> Config:
         problems = dict.fromkeys(f"{path}: {_describe(problem)}" for problem in error.errors())
         raise InputError("\n".join(problems)) from None
     # Handlers, cron and shells all have different working directories.
-    return config.changed(data_dir=path.absolute().parent / config.data_dir.expanduser())
+    paths = {name: value for name, value in config if isinstance(value, Path)}
+    return config.changed(**{name: path.absolute().parent / value.expanduser() for name, value in paths.items()})
 
 
 def _describe(problem: Any) -> str:

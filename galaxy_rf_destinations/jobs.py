@@ -78,6 +78,9 @@ class Job:
     inputs: tuple[Input, ...] = ()
     user_defined: bool = False
 
+    def input_bytes(self) -> int:
+        return sum(item.size or 0 for item in self.inputs)
+
 
 @dataclass(slots=True)
 class Run:

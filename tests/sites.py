@@ -43,7 +43,9 @@ class Site:
 
     def run(self, command, *arguments, exit_code=0):
         words = [command, *map(str, arguments), "--config", str(self.config_file)]
-        result = CliRunner().invoke(main, words, catch_exceptions=False, env=self.environment)
+        result = CliRunner().invoke(
+            main, words, catch_exceptions=False, env=self.environment if command == "check" else None
+        )
         assert exit_code in (result.exit_code, None), result.output
         return result
 

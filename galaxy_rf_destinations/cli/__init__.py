@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from galaxy_rf_destinations.cli import admin, decisions, demo, evidence, experiments, learning
+from galaxy_rf_destinations.cli import admin, decisions, demo, evidence, experiments, learning, planning, serving
 from galaxy_rf_destinations.errors import InputError
 
 
@@ -32,6 +32,7 @@ for command in (
     *(learning.import_, learning.train),
     *(decisions.predict, decisions.explain),
     *(evidence.backtest, evidence.report, experiments.simulate, experiments.compare),
+    *(planning.forecast, planning.clusters, serving.serve, serving.export),
     demo.demo,
 ):
     main.add_command(command)

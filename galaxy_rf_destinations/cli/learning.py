@@ -91,4 +91,6 @@ def _summarise(result: "TrainingRun", verbose: bool) -> None:
         print_table("Skipped (--verbose names the tools)", ["Resource", "Why", "Tools"], counts, text_columns=2)
     if findings := sum((Counter(summary["findings"]) for summary in summaries.values()), Counter[str]()):
         print_table("Label checks", ["Finding", "Runs"], findings.most_common())
+    if result.borrowed:
+        click.echo(f"\nBorrowed the memory models of {result.borrowed:,} tools.")
     click.echo(f"\nPublished {result.version}; refitted {result.refitted:,} of {len(summaries):,} tools.")

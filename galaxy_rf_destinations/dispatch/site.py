@@ -73,7 +73,7 @@ class LiveJob:
         self._config, self._minimums, self._runs_once = site.config, declared_minimums(tool), runs_once(tool)
         try:
             self._job = read_live_job(job)
-            self._outlook = site.foresee(self._job)
+            self._outlook = site.foresee([self._job])[0]
         except Exception as error:
             warn(f"Cannot size a job of {job.tool_id}: {error}", exc_info=not isinstance(error, InputError))
             self._job = Job(job.id, job.tool_id, user_defined=job.dynamic_tool_id is not None)

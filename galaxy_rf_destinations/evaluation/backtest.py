@@ -17,13 +17,15 @@ from galaxy_rf_destinations.evaluation import baselines
 from galaxy_rf_destinations.evaluation.outcomes import Need, Totals, Try, play
 from galaxy_rf_destinations.history.labels import measure, site_allocation
 from galaxy_rf_destinations.history.store import History, ToolHistory, open_history
-from galaxy_rf_destinations.jobs import RESOURCES, Job, Resource, Resources, Run
+from galaxy_rf_destinations.jobs import RESOURCES, Job, Resources, Run
 from galaxy_rf_destinations.sizing.model import Calibration, ToolModel
 from galaxy_rf_destinations.sizing.outlook import FACTORS, Outlook, interpolate
 from galaxy_rf_destinations.sizing.plan import Attempt
 from galaxy_rf_destinations.sizing.policy import Circumstances, Decision, decide
 from galaxy_rf_destinations.sizing.store import NO_MODEL, foresee
-from galaxy_rf_destinations.training.run import Progress, calibrate_tools, fit_tools, in_parallel, is_due
+from galaxy_rf_destinations.training.calibration import calibrate_tools
+from galaxy_rf_destinations.training.parallel import Progress, in_parallel
+from galaxy_rf_destinations.training.run import fit_tools, is_due
 from galaxy_rf_destinations.training.tool import FittedTool
 from galaxy_rf_destinations.units import DAY
 
@@ -169,7 +171,7 @@ def _replay_tool(
     methods: Sequence[Method],
     tool: str,
     model: ToolModel | None,
-    calibrations: Mapping[Resource, Calibration],
+    calibrations: Mapping[str, Calibration],
     start: float,
     stop: float,
 ) -> tuple[str, ToolReplay]:
@@ -242,4 +244,4 @@ def _job_row(job: Job, need: Need, decision: Decision) -> tuple[Any, ...]:
         bounds = [estimate.at(factor, need.cores, decision.plan.home) for factor in (0, -2, 2)]
         covering = interpolate(math.log(used) - shift, estimate.log_bounds, FACTORS) if used > 0 else math.nan
         columns.append((used, *bounds, covering))
-    return job.created or 0, sum(item.size or 0 for item in job.inputs), need.cores, *zip(*columns, strict=True)
+    return job.created or 0, job.input_bytes(), need.cores, *zip(*columns, strict=True)

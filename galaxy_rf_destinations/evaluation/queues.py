@@ -17,7 +17,7 @@ from galaxy_rf_destinations.evaluation.backtest import FOLLOWED, Backtest
 from galaxy_rf_destinations.evaluation.scheduler import ATTEMPT_FIELDS, Cluster, start_times
 from galaxy_rf_destinations.sizing.forest import Floats
 from galaxy_rf_destinations.text_files import open_lines
-from galaxy_rf_destinations.training.run import in_parallel
+from galaxy_rf_destinations.training.parallel import in_parallel
 from galaxy_rf_destinations.units import MINUTE, UNLIMITED, format_size
 
 SLOWDOWN_BOUND_SECONDS = 10

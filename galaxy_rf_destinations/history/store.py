@@ -107,6 +107,13 @@ class History:
         query = _SELECT + "WHERE tool = ? AND created >= ? AND created < ? ORDER BY created"
         return (_run(*row) for row in self._db.execute(query, (tool, since, until)))
 
+    def all_runs(self, since: float) -> Iterator[Run]:
+        """In no order, and without their parameters."""
+        return (
+            _run(job, outcome, b"{}")
+            for job, outcome in self._db.execute("SELECT job, outcome FROM run WHERE created >= ?", (since,))
+        )
+
     def noted_runs(self, tool: str, since: float) -> Iterator[Run]:
         """Those that went through our rule."""
         query = _SELECT + "WHERE tool = ? AND created >= ? AND instr(outcome, ?)"

@@ -7,15 +7,19 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from galaxy_rf_destinations.admin.job_conf import to_yaml
 from galaxy_rf_destinations.config import Config
+from galaxy_rf_destinations.errors import InputError
 from galaxy_rf_destinations.evaluation import queues
 from galaxy_rf_destinations.evaluation.backtest import METHOD_NAMES, Backtest
 from galaxy_rf_destinations.evaluation.coverage import coverage_by_group
 from galaxy_rf_destinations.evaluation.track_record import Week
 from galaxy_rf_destinations.report import charts, findings
 from galaxy_rf_destinations.synthetic import is_synthetic
-from galaxy_rf_destinations.units import format_duration, format_moment
+from galaxy_rf_destinations.units import HOUR, format_duration, format_moment
+from galaxy_rf_destinations.workload import clusters, forecast, job_table, series
 
+_HOURS_AHEAD, _HOURS_TO_DRAIN = 24, 2
 _POINTS_IN_ALL, _FEWEST_POINTS, _MOST_POINTS = 30_000, 10, 150  # in the charts of single tools
 
 
@@ -58,6 +62,8 @@ def render(config: Config, backtest: Backtest, weeks: dict[tuple[str, str], Week
         tools=findings.tool_rows(backtest.tools, backtest.fitted, points),
         queue=_queue(backtest, described_cluster) if "walltime" in measured else None,
         weeks=weeks,
+        demand=_demand(config),
+        classes=_classes(config, backtest.period.since),
         script=Markup(script),
         script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
@@ -71,4 +77,33 @@ def _queue(backtest: Backtest, described_cluster: dict[str, Any]) -> dict[str, A
         "load": workload.load(cluster),
         "results": queues.simulate(workload, cluster),
         "names": METHOD_NAMES,
+    }
+
+
+def _demand(config: Config) -> dict[str, Any] | None:
+    """Hourly, for a day ahead. The networks are left to `galaxy-rf forecast`, as they take long to train."""
+    hourly = series.from_history(config, HOUR).per_slot(HOUR)
+    if not forecast.is_long_enough(hourly, _HOURS_AHEAD):
+        return None
+    found = forecast.forecast(hourly, _HOURS_AHEAD, forecast.available(networks=False))
+    recent = dict(zip(hourly.names, hourly.values[-3 * _HOURS_AHEAD :].T, strict=True))
+    quiet = hourly.start + HOUR * (len(hourly) + forecast.quietest(found["cores"], _HOURS_TO_DRAIN))
+    return {
+        "charts": [(one, charts.demand(name, recent[name], one)) for name, one in found.items() if recent[name].any()],
+        "jobs": found["jobs"].total,
+        "quiet": (quiet, quiet + _HOURS_TO_DRAIN * HOUR),
+    }
+
+
+def _classes(config: Config, since: float) -> dict[str, Any]:
+    try:
+        table = job_table.from_history(config, since)
+        found = clusters.cluster(table)
+    except InputError as error:
+        return {"problem": str(error)}
+    return {
+        "found": found,
+        "scatter": charts.classes(table, found),
+        "dendrogram": charts.dendrogram(found),
+        "routing": to_yaml({"routing": clusters.proposed_routing(table, found)}),
     }

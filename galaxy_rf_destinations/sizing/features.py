@@ -58,7 +58,7 @@ def read_features(job: Job) -> Features:
 @lru_cache(maxsize=2**15)
 def _slot(name: str) -> str:
     """Inputs 1 and 2 are often different things. Later ones are the rest of a collection."""
-    name = _REPEAT_INDEX.sub("|", name)
+    name = _REPEAT_INDEX.sub("|", name.partition("|__")[0])  # an element's name, which a user typed, can follow
     stem = name.rstrip("0123456789")
     return name if name[len(stem) :] in ("1", "2") else stem
 

@@ -3,13 +3,14 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from galaxy_rf_destinations.config import Config, load_config
-from galaxy_rf_destinations.jobs import Job, tool_family
+from galaxy_rf_destinations.jobs import Job
+from galaxy_rf_destinations.sizing.model import ToolModel
 from galaxy_rf_destinations.sizing.outlook import Outlook
-from galaxy_rf_destinations.sizing.store import NO_MODELS, UNREADABLE, Models, live_version
+from galaxy_rf_destinations.sizing.store import NO_MODEL, NO_MODELS, UNREADABLE, Models, foresee, live_version
 
 log = logging.getLogger("galaxy_rf_destinations")
 
@@ -51,15 +52,17 @@ class LiveSite:
             self._read(self._reload)
             self._refresh_due = time.monotonic() + REFRESH_SECONDS
 
-    def foresee(self, job: Job) -> Outlook:
-        models, tool = self.models, tool_family(job.tool_id)
+    def foresee(self, jobs: Sequence[Job]) -> list[Outlook]:
+        models = self.models
         if models is None:
-            return Outlook(problem=NO_MODELS if self.configured else "the configuration is unusable")
-        if models.needs_loading(tool):
-            self._read(lambda: models.tool(tool))
+            return [Outlook(problem=NO_MODELS if self.configured else "the configuration is unusable")] * len(jobs)
+
+        def model_for(tool: str) -> ToolModel | str:
             if models.needs_loading(tool):
-                return Outlook(problem=UNREADABLE, model_version=models.version)
-        return models.foresee([job])[0]
+                self._read(lambda: models.tool(tool))
+            return UNREADABLE if models.needs_loading(tool) else models.tool(tool) or NO_MODEL
+
+        return foresee(jobs, model_for, models.calibrations, models.version)
 
     def _reload(self) -> None:
         try:

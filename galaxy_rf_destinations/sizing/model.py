@@ -18,6 +18,7 @@ from galaxy_rf_destinations.sizing.outlook import FACTORS, Conditions, Estimate,
 FAR_OUT = math.log(8)
 # Beyond the sizes seen, a request grows at least with the square root of the input.
 LEAST_GROWTH = 0.5
+BORROWED = "borrowed memory"  # among the calibrations
 _TWO_SD = FACTORS.index(2.0)
 
 
@@ -68,6 +69,7 @@ class Estimator:
     track_record: tuple[float, float, float]
     conditions: Conditions
     importances: list[float]  # of the encoder's features: their shares of the variance that the forest explains
+    borrowed: bool = False  # from another site, whose calibration came with it
 
     @cached_property
     def log_ceilings(self) -> Floats:
@@ -128,7 +130,7 @@ class ToolModel:
     saturated: tuple[Resource, ...]
     needs_inputs: bool
 
-    def foresee(self, jobs: Sequence[Job], calibrations: Mapping[Resource, Calibration], version: str) -> list[Outlook]:
+    def foresee(self, jobs: Sequence[Job], calibrations: Mapping[str, Calibration], version: str) -> list[Outlook]:
         outlooks, usable, features = [], [], []
         for job in jobs:
             outlooks.append(outlook := Outlook(usual=self.usual, model_version=version))
@@ -143,14 +145,17 @@ class ToolModel:
         for resource, estimator in self.estimators.items() if usable else ():
             rows = estimator.encoder.encode(features)
             evidence = estimator.evidence(rows, users)
-            bounds = calibrations[resource].log_bounds(np.array(evidence, dtype=np.float32))
+            calibration = calibrations[BORROWED if estimator.borrowed else resource]
+            bounds = calibration.log_bounds(np.array(evidence, dtype=np.float32))
             if resource == "cores":
                 bounds = np.minimum(bounds, estimator.log_ceilings)
             for (job, outlook), known, job_bounds in zip(usable, evidence, bounds.tolist(), strict=True):
                 if job.inputs and not any(item.size for item in job.inputs):
                     # Zero may be a size that Galaxy has not filled in, so cover the tool's runs of any size.
                     job_bounds = list(map(max, job_bounds, estimator.percentiles))
-                outlook.estimates[resource] = Estimate(job_bounds, estimator.runs, estimator.conditions)
+                outlook.estimates[resource] = Estimate(
+                    job_bounds, estimator.runs, estimator.conditions, estimator.borrowed
+                )
                 outlook.out_of_range |= known.beyond_largest > FAR_OUT
         return outlooks
 

@@ -40,6 +40,7 @@ class Estimate(NamedTuple):
     log_bounds: Sequence[float]  # at each of FACTORS
     runs: int
     conditions: Conditions = Conditions()
+    borrowed: bool = False
 
     def at(self, factor: float, cores: int, environment: str = "") -> float:
         bound = interpolate(factor, FACTORS, self.log_bounds) + self.conditions.log_factor(cores, environment)

@@ -9,7 +9,6 @@ import numpy as np
 import orjson
 
 from galaxy_rf_destinations.errors import InputError
-from galaxy_rf_destinations.jobs import Resource
 from galaxy_rf_destinations.sizing.features import Encoder
 from galaxy_rf_destinations.sizing.forest import Forest
 from galaxy_rf_destinations.sizing.model import Calibration, Estimator, SizeCurve, ToolModel
@@ -49,15 +48,16 @@ class Packed:
             for name, value in fields.items()
         }
 
-    def tool_model(self) -> ToolModel:
-        estimators = {resource: self._estimator(fields) for resource, fields in self.plain["estimators"].items()}
-        return ToolModel(**self.plain | {"estimators": estimators, "saturated": tuple(self.plain["saturated"])})
+    def tool_model(self, fields: dict[str, Any] | None = None) -> ToolModel:
+        fields = fields or self.plain
+        estimators = {resource: self._estimator(part) for resource, part in fields["estimators"].items()}
+        return ToolModel(**fields | {"estimators": estimators, "saturated": tuple(fields["saturated"])})
 
-    def calibrations(self) -> dict[Resource, Calibration]:
-        return {
-            resource: Calibration(**self.with_arrays(fields) | {"forest": self._forest(fields)})
-            for resource, fields in self.plain.items()
-        }
+    def calibrations(self) -> dict[str, Calibration]:
+        return {name: self.calibration(fields) for name, fields in self.plain.items()}
+
+    def calibration(self, fields: dict[str, Any]) -> Calibration:
+        return Calibration(**self.with_arrays(fields) | {"forest": self._forest(fields)})
 
     def _forest(self, owner: dict[str, Any]) -> Forest:
         return Forest(**self.with_arrays(owner["forest"]))

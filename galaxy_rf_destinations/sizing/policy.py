@@ -13,7 +13,7 @@ from galaxy_rf_destinations.sizing.outlook import Outlook
 from galaxy_rf_destinations.sizing.plan import Plan, Route
 from galaxy_rf_destinations.units import HOUR, MINUTE, UNLIMITED
 
-Source = Literal["model", "fallback", "fixed", "user", "usual", "experiment"]
+Source = Literal["model", "borrowed", "fallback", "fixed", "user", "usual", "experiment"]
 
 _USER_UNITS: Amounts = {"walltime": HOUR, "memory": 1024, "cores": 1}
 _GRAIN: Amounts = {"walltime": MINUTE, "memory": 1, "cores": 1}
@@ -88,6 +88,8 @@ def decide(job: Job, config: Config, outlook: Outlook, circumstances: Circumstan
             amount = estimate.at(settings.confidence[resource], cores, environment)
             if outlook.out_of_range and amount < fallback[resource]:
                 return fallback[resource], "fallback", "the input is far larger than any in the tool's history"
+            if estimate.borrowed:
+                return amount, "borrowed", "another site's estimate at the confidence factor"
             return amount, "model", "the estimate at the confidence factor"
         if resource in outlook.saturated:
             return outlook.usual[resource], "usual", "the tool fills whatever it is given, so it keeps its usual amount"
@@ -109,7 +111,7 @@ def decide(job: Job, config: Config, outlook: Outlook, circumstances: Circumstan
                 exact, source, why = fallback[resource], "fallback", "it is not safe to lower in this environment"
             amount = min(max(math.ceil(exact / _GRAIN[resource]), 1) * _GRAIN[resource], UNLIMITED)
             steps.append(Step(resource, amount, why))
-            if resource == "memory" and source == "model" and config.memory_headroom:
+            if resource == "memory" and source in ("model", "borrowed") and config.memory_headroom:
                 # Page cache adds gigabytes to a peak at random, and for a small job they are cheap to cover.
                 amount += min(2 * amount, config.memory_headroom)
                 steps.append(Step(resource, amount, "with headroom"))

@@ -13,13 +13,14 @@ import stat
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import orjson
 
 from galaxy_rf_destinations.errors import InputError
-from galaxy_rf_destinations.jobs import Job, Resource, tool_family
+from galaxy_rf_destinations.jobs import Job, tool_family
 from galaxy_rf_destinations.sizing.model import Calibration, ToolModel
 from galaxy_rf_destinations.sizing.outlook import Outlook
 from galaxy_rf_destinations.sizing.packing import Packed
@@ -53,7 +54,7 @@ def live_version(data_dir: Path) -> str:
     path = live_path(data_dir)
     if not path.exists():
         raise InputError(f"there are no models in {data_dir}; run galaxy-rf train")
-    with _reading(path) as data:
+    with reading(path) as data:
         version = data.decode().strip()
         if not VERSION_NAME.fullmatch(version):
             raise InputError("it does not name a training run")
@@ -61,7 +62,7 @@ def live_version(data_dir: Path) -> str:
 
 
 def read_manifest(data_dir: Path, version: str) -> dict[str, Any]:
-    with _reading(manifest_path(data_dir, version)) as data:
+    with reading(manifest_path(data_dir, version)) as data:
         manifest: dict[str, Any] = orjson.loads(data)
         newer = manifest["format_version"] > FORMAT_VERSION
         if not newer and not digest(data).startswith(version[-8:]):
@@ -76,14 +77,14 @@ def read_manifest(data_dir: Path, version: str) -> dict[str, Any]:
 
 @contextmanager
 def unpacking(data_dir: Path, name: str) -> Iterator[Packed]:
-    with _reading(file_path(data_dir, name)) as data:
+    with reading(file_path(data_dir, name)) as data:
         if digest(data) != name:
             raise InputError("it was changed after training")
         yield Packed(data)
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[bytes]:
+def reading(path: Path, fix: str = "run galaxy-rf train") -> Iterator[bytes]:
     try:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode) or status.st_size > MAX_FILE_BYTES:
@@ -91,13 +92,13 @@ def _reading(path: Path) -> Iterator[bytes]:
         yield path.read_bytes()
     except Exception as error:  # a foreign file can fail in any way
         cause = error.strerror if isinstance(error, OSError) and error.strerror else error
-        raise InputError(f"{path} is unusable ({cause}); run galaxy-rf train") from None
+        raise InputError(f"{path} is unusable ({cause}); {fix}") from None
 
 
 def foresee(
     jobs: Sequence[Job],
     model_for: Callable[[str], ToolModel | str],
-    calibrations: Mapping[Resource, Calibration],
+    calibrations: Mapping[str, Calibration],
     version: str = "",
 ) -> list[Outlook]:
     """`model_for` gives a tool's model, or the reason why there is none."""
@@ -126,9 +127,10 @@ class Models:
     ) -> None:
         self.data_dir, self.version, self._on_damage = data_dir, version or live_version(data_dir), on_damage
         manifest = read_manifest(data_dir, self.version)
-        self.files: dict[str, str] = {
-            tool: entry["model"] for tool, entry in manifest["tools"].items() if entry["model"]
-        }
+        self.files: dict[str, list[str]] = {}  # a tool's own model, a borrowed one, or both
+        own = {tool: entry["model"] for tool, entry in manifest["tools"].items() if entry["model"]}
+        for tool, name in (*own.items(), *manifest["borrowed"].items()):
+            self.files.setdefault(tool, []).append(name)
         with unpacking(data_dir, manifest["calibration"]) as packed:
             self.calibrations = packed.calibrations()
         self._loaded: dict[str, ToolModel] = {}
@@ -138,8 +140,11 @@ class Models:
 
     def tool(self, tool: str) -> ToolModel | None:
         if self.needs_loading(tool):
-            with unpacking(self.data_dir, self.files[tool]) as packed:
-                self._loaded[tool] = packed.tool_model()
+            parts = []
+            for name in self.files[tool]:
+                with unpacking(self.data_dir, name) as packed:
+                    parts.append(packed.tool_model())
+            self._loaded[tool] = replace(parts[0], estimators=parts[0].estimators | parts[-1].estimators)
         return self._loaded.get(tool)
 
     def load_all(self) -> None:

@@ -5,6 +5,7 @@ Conformal corrections, from trials that it did not see, then set the coverage of
 """
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 from sklearn.tree import ExtraTreeRegressor
 
 from galaxy_rf_destinations.config import DEFAULT_FLOORS
-from galaxy_rf_destinations.jobs import Resource
+from galaxy_rf_destinations.jobs import RESOURCES, Resource
 from galaxy_rf_destinations.sizing.forest import Floats, Forest
 from galaxy_rf_destinations.sizing.model import Calibration
 from galaxy_rf_destinations.sizing.outlook import FACTORS
@@ -32,6 +33,19 @@ _FACTORS = np.array(FACTORS)
 # Which jobs have the longer tail of runtimes hardly carries over to later jobs. So beyond one standard deviation, up
 # to this much of the rise is left to the corrections, which all jobs share.
 SHARED_RISE: dict[Resource, float] = {"walltime": 2, "memory": 0, "cores": 0}
+
+
+def calibrate_tools(trials: Mapping[str, Mapping[Resource, Trials]]) -> dict[str, Calibration]:
+    calibrations: dict[str, Calibration] = {}
+    for resource in RESOURCES:
+        parts, bursts = [], 0
+        for tool in sorted(trials):
+            if part := trials[tool].get(resource):
+                parts.append(replace(part, bursts=part.bursts + bursts))
+                bursts += part.bursts.max() + 1
+        if parts:
+            calibrations[resource] = calibrate(Trials.joined(parts), resource)
+    return calibrations
 
 
 def calibrate(trials: Trials, resource: Resource) -> Calibration:

@@ -79,7 +79,7 @@ def prune(data_dir: Path, keep: int) -> None:
             continue
         with suppress(InputError):  # a damaged run needs no files
             manifest = store.read_manifest(data_dir, version)
-            needed.add(manifest["calibration"])
+            needed.update([manifest["calibration"], *manifest["borrowed"].values()])
             needed.update(entry[part] for entry in manifest["tools"].values() for part in ("model", "trials"))
     files = store.file_path(data_dir, "any").parent
     for path in (*files.glob("*.npz"), *files.parent.rglob(".partial-*")):

@@ -2,32 +2,32 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from importlib.metadata import version as installed_version
 from typing import Any
 
-from joblib import Parallel, delayed
+from joblib import delayed
 
 from galaxy_rf_destinations.config import Config
 from galaxy_rf_destinations.errors import InputError
 from galaxy_rf_destinations.history.store import ToolHistory, open_history
-from galaxy_rf_destinations.jobs import RESOURCES, Resource
+from galaxy_rf_destinations.jobs import Resource
 from galaxy_rf_destinations.sizing import store
-from galaxy_rf_destinations.sizing.model import Calibration
+from galaxy_rf_destinations.sizing.model import BORROWED
 from galaxy_rf_destinations.sizing.packing import pack
 from galaxy_rf_destinations.training import publishing
-from galaxy_rf_destinations.training.calibration import calibrate
+from galaxy_rf_destinations.training.calibration import calibrate_tools
 from galaxy_rf_destinations.training.estimator import Trials
-from galaxy_rf_destinations.training.tool import FittedTool, Summary, fit_tool
+from galaxy_rf_destinations.training.parallel import Progress, in_parallel
+from galaxy_rf_destinations.training.sharing import read_lent
+from galaxy_rf_destinations.training.tool import SATURATED, FittedTool, Summary, fit_tool
 from galaxy_rf_destinations.units import DAY
 
 # A tool with new runs is refitted once they are this share of what it learned from, or its model is this old.
 REFIT_SHARE = 0.05
 REFIT_SECONDS = 7 * DAY
-
-Progress = Callable[[int, int], None]  # done, total
 
 
 @dataclass(frozen=True)
@@ -35,14 +35,16 @@ class TrainingRun:
     version: str
     summaries: dict[str, Summary]
     refitted: int
+    borrowed: int
 
 
 def train(config: Config, *, full: bool = False, on_progress: Progress = lambda done, total: None) -> TrainingRun:
     """Fits on the joblib backend in force."""
     data_dir, recipe = config.data_dir, _recipe(config)
-    with open_history(data_dir) as history, publishing.sole_writer(data_dir):
+    lent = read_lent(config.borrow_memory_from) if config.borrow_memory_from else None
+    with open_history(data_dir, create=bool(lent)) as history, publishing.sole_writer(data_dir):
         tools = history.tools()
-        if not tools:
+        if not tools and not lent:
             raise InputError(f"the history in {data_dir} has no finished jobs; run galaxy-rf import first")
         entries, trials = ({}, {}) if full else _still_good(config, recipe, tools)
         stale = [tool for tool in tools if tool not in entries]
@@ -57,10 +59,17 @@ def train(config: Config, *, full: bool = False, on_progress: Progress = lambda 
                 "summary": fitted.summary,
             }
             on_progress(done, len(stale))
-        calibration = publishing.write_file(data_dir, pack(calibrate_tools(trials)))
-        version = publishing.publish(data_dir, {"calibration": calibration, "tools": dict(sorted(entries.items()))})
+        calibrations, borrowed = calibrate_tools(trials), {}
+        if lent:
+            calibrations[BORROWED] = lent.calibration
+            for tool, model in lent.tools.items():
+                if tool not in entries or entries[tool]["summary"]["skipped"].get("memory", SATURATED) != SATURATED:
+                    borrowed[tool] = publishing.write_file(data_dir, pack(model))
+        calibration = publishing.write_file(data_dir, pack(calibrations))
+        manifest = {"calibration": calibration, "tools": dict(sorted(entries.items())), "borrowed": borrowed}
+        version = publishing.publish(data_dir, manifest)
         publishing.prune(data_dir, config.training.keep_runs)
-    return TrainingRun(version, {tool: entry["summary"] for tool, entry in entries.items()}, len(stale))
+    return TrainingRun(version, {tool: entry["summary"] for tool, entry in entries.items()}, len(stale), len(borrowed))
 
 
 def fit_tools(
@@ -72,29 +81,10 @@ def fit_tools(
     return in_parallel(tasks, runs=sum(tool.runs for tool in tools.values()))
 
 
-def in_parallel(tasks: Iterable[Any], runs: int) -> Iterable[Any]:
-    """Results come in any order. Starting workers takes seconds, which a few runs would not win back."""
-    results: Iterable[Any] = Parallel(n_jobs=1 if runs < 20_000 else None, return_as="generator_unordered")(tasks)
-    return results
-
-
 def _fit(config: Config, tool: str, ended_before: float) -> tuple[str, FittedTool]:
     with open_history(config.data_dir) as history:
         runs = history.latest_runs(tool, config.training.max_runs, ended_before)
     return tool, fit_tool(runs, config)
-
-
-def calibrate_tools(trials: Mapping[str, Mapping[Resource, Trials]]) -> dict[Resource, Calibration]:
-    calibrations = {}
-    for resource in RESOURCES:
-        parts, bursts = [], 0
-        for tool in sorted(trials):
-            if part := trials[tool].get(resource):
-                parts.append(replace(part, bursts=part.bursts + bursts))
-                bursts += part.bursts.max() + 1
-        if parts:
-            calibrations[resource] = calibrate(Trials.joined(parts), resource)
-    return calibrations
 
 
 def is_due(fitted_on: ToolHistory, now: ToolHistory, age_seconds: float, config: Config) -> bool:

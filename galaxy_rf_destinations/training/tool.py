@@ -23,6 +23,7 @@ from galaxy_rf_destinations.units import DAY
 SMALLEST_USE: dict[Resource, float] = {"walltime": 10, "memory": 128, "cores": 0.25}
 # Memory drifts with reference data and with how it is measured. Runtime's rare long cases are worth remembering.
 RECENCY: dict[Resource, Recency] = {"walltime": Recency(1, 0), "memory": Recency(0.5, 6), "cores": Recency(0.5, 6)}
+SATURATED = "it fills whatever it is given"
 OVERSIZED = "parameters beyond the limits"
 
 
@@ -72,7 +73,7 @@ def fit_tool(runs: Sequence[Run], config: Config) -> FittedTool:
 def _why_skip(resource: Resource, samples: Samples, training: Training) -> str:
     measured = sum(resource in usage.used for usage in samples.usages)
     if resource in samples.saturated:
-        return "it fills whatever it is given"
+        return SATURATED
     if resource == "cores" and samples.usual.get("cores", 1) == 1:
         return "it runs on one core"
     if not measured:
