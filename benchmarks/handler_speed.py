@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import orjson
-from harness import DATA, Record
+from harness import DATA, Record, galaxy_rf, write_config, write_records
 from sklearn.ensemble import ExtraTreesRegressor
 from sqlalchemy import event
 
@@ -28,6 +28,7 @@ from galaxy_rf_destinations.jobs import tool_family
 from galaxy_rf_destinations.rules.destinations import tailor
 from galaxy_rf_destinations.sizing.features import read_features
 from galaxy_rf_destinations.sizing.store import Models
+from galaxy_rf_destinations.synthetic import synthetic_history
 from galaxy_rf_destinations.training.estimator import TREE_SETTINGS, TREES
 from galaxy_rf_destinations.training.export import export_forest
 
@@ -91,8 +92,8 @@ def saved_job(galaxy: Galaxy, record: Record) -> model.Job:
     return job
 
 
-def rule_rows(directory: Path, config: Path, records: list[Record]) -> Iterator[Row]:
-    galaxy, job_conf = Galaxy(directory), sample_job_conf(config)
+def rule_rows(galaxy: Galaxy, config: Path, records: list[Record], models: str) -> Iterator[Row]:
+    job_conf = sample_job_conf(config)
     environments = job_conf["execution"]["environments"]
     environments |= sample_job_conf(config, "job_conf.tpv.sample.yml")["execution"]["environments"] | environments
     environments["plain_tpv"] = environments["tpv_dispatcher"] | {"tpv_config_files": None}
@@ -115,7 +116,7 @@ def rule_rows(directory: Path, config: Path, records: list[Record]) -> Iterator[
     jobs = [saved_job(galaxy, record) for record in records]
     galaxy.save()
     ours, tpv, both = milliseconds([calls(job) for job in jobs])
-    yield compared("The warm rule, on loaded jobs", ours, tpv, "TPV")
+    yield compared(f"The warm rule on loaded jobs, with {models}", ours, tpv, "TPV")
     yield compared("The rule and TPV together", both, tpv, "TPV alone")
 
     members = [{"name": f"input{n}", "extension": "txt", "size": 10**6 + n} for n in range(1, 10_001)]
@@ -134,7 +135,9 @@ def rule_rows(directory: Path, config: Path, records: list[Record]) -> Iterator[
     ours = afresh(lambda: tailor(app, large, galaxy.tools[large.tool_id], wrapper, alone))
     what = f"A collection of 10,000, in {len(statements)} SQL statements"
     yield compared(what, ours, afresh(lambda: helpers.input_size(large)), "TPV's input size")
-    loaded = [(lambda: tailor(app, large, galaxy.tools[large.tool_id], wrapper, alone), lambda: helpers.input_size(large))]
+    loaded = [
+        (lambda: tailor(app, large, galaxy.tools[large.tool_id], wrapper, alone), lambda: helpers.input_size(large))
+    ]
     yield compared("The same, already loaded", *milliseconds(loaded), "TPV's input size")
 
 
@@ -149,17 +152,24 @@ def forest_row(config: Path, records: list[Record]) -> Row:
         runtimes = np.log1p([record["metrics"]["runtime_seconds"] for record in done])
         theirs = ExtraTreesRegressor(TREES, **TREE_SETTINGS, random_state=0).fit(rows, runtimes)
         ours = export_forest(theirs.estimators_)
-        calls += [(lambda f=ours, r=row[None]: f.predict(r), lambda f=theirs, r=row[None]: f.predict(r)) for row in rows[:20]]
+        calls += [
+            (lambda f=ours, r=row[None]: f.predict(r), lambda f=theirs, r=row[None]: f.predict(r)) for row in rows[:20]
+        ]
     return compared("One job through one forest", *milliseconds(calls), "scikit-learn")
 
 
 def handler_rows(directory: Path, config: Path, later: list[Record]) -> Iterator[Row]:
     logging.disable(logging.INFO)  # TPV would spend its time on debug lines
-    yield from rule_rows(directory, config, random.Random(0).sample(later, JOBS))
+    galaxy, synthetic = Galaxy(directory), list(synthetic_history(30_000))
+    yield from rule_rows(galaxy, config, random.Random(0).sample(later, JOBS), "walltime models")
+    all_three = write_config(directory / "synthetic")
+    galaxy_rf("import", write_records(directory / "synthetic.jsonl", synthetic[:-JOBS]), "--config", all_three)
+    galaxy_rf("train", "--config", all_three)
+    yield next(rule_rows(galaxy, all_three, synthetic[-JOBS:], "models of all three resources (synthetic jobs)"))
     yield forest_row(config, later)
     output = subprocess.check_output([sys.executable, "-W", "ignore", "-c", IN_A_NEW_HANDLER, config])
     imported, firsts, grown = orjson.loads(output)
     yield ["Importing the rule in a handler", f"{imported:.2f} s", "", ""]
-    first = f"{1000 * statistics.median(firsts):.1f} ms; at most {1000 * max(firsts):.1f} ms"
+    first = f"{1000 * statistics.median(firsts):.1f} ms; 99% within {1000 * np.quantile(firsts, 0.99):.1f} ms"
     yield ["A tool's first job", first, "", ""]
     yield [f"A handler's memory, with all {len(firsts)} models in use", f"+{grown / 2**20:.0f} MB", "", ""]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import filterfalse
 from typing import Any, Literal, NamedTuple
 
 from galaxy_rf_destinations.units import format_duration, format_size
@@ -50,8 +51,8 @@ def distinct_inputs(inputs: Iterable[Input]) -> tuple[Input, ...]:
     listed = tuple(inputs)
     if len(listed) < 2:
         return listed
-    aliases = {(name[:-1], extension, size) for name, extension, size in listed if name.endswith("1")}
-    return tuple(item for item in listed if item not in aliases)
+    aliases = {(name[:-1], extension, size) for name, extension, size in listed if name[-1:] == "1"}
+    return tuple(filterfalse(aliases.__contains__, listed))
 
 
 def tool_family(tool_id: str) -> str:

@@ -1,5 +1,6 @@
 """The galaxy-rf command. Each command imports what it needs when it runs, so that --help is instant."""
 
+import gc
 import os
 from typing import Any
 
@@ -25,6 +26,8 @@ def main() -> None:
     """Size Galaxy's Slurm jobs from the site's own history."""
     # Galaxy's virtualenv holds a telemetry plugin for pydantic, which is slow to import.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
+    # Commands hold many small objects with no cycles, and the default spends a fifth of the time searching them.
+    gc.set_threshold(200_000)
 
 
 for command in (

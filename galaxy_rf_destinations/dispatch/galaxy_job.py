@@ -39,7 +39,7 @@ def read_live_job(job: Any) -> Job:
         }
     )
     ours.inputs = distinct_inputs(
-        Input(name or "input", extension or None, None if size is None or size < 0 else int(size))
+        Input(name or "input", extension or None, None if size is None or (whole := int(size)) < 0 else whole)
         for name, extension, size in _input_rows(job)
     )
     return ours
@@ -48,9 +48,9 @@ def read_live_job(job: Any) -> Job:
 def _input_rows(job: Any) -> Iterable[tuple[str | None, str | None, Any]]:
     if "input_datasets" in vars(job):  # already loaded
         return [
-            (link.name, holder.extension, holder.dataset.file_size)
+            (link.name, holder.extension, dataset.file_size)
             for link in (*job.input_datasets, *job.input_library_datasets)
-            if (holder := link.dataset) is not None and holder.dataset is not None
+            if (holder := link.dataset) is not None and (dataset := holder.dataset) is not None
         ]
     # One statement and no model objects, however large the collection.
     session: Any = Session.object_session(job)

@@ -58,8 +58,9 @@ def _tailored(app: Any, job: Any, tool: Any, job_wrapper: Any, home: Any, config
     if own.runner == "dynamic":
         return behind_tpv.first_attempt(app, job_wrapper, live_job, own.id)
 
-    hazards = _usable(wiring, [entry.environment for entry in site.config.routing]) | {own.id: wiring.hazards(own.id)}
-    decision = live_job.decide(own.id, wiring.stated(own), hazards)
+    stated, own_hazards = wiring.static(own.id)
+    hazards = _usable(wiring, [entry.environment for entry in site.config.routing]) | {own.id: own_hazards}
+    decision = live_job.decide(own.id, stated, hazards)
     if decision.mode == "enforce":
         return _static(app, first_note(decision))
     destination = copy_of(app, own.id)
@@ -72,7 +73,7 @@ def _usable(wiring: Wiring, environments: list[str]) -> dict[str, list[Hazard]]:
     usable = {}
     for environment in environments:
         try:
-            usable[environment] = wiring.hazards(environment)
+            usable[environment] = wiring.static(environment)[1]
         except InputError as error:
             warn(f"Not routing jobs to {environment}: {error}")
     return usable

@@ -21,7 +21,7 @@ class Wiring:
 
     def __init__(self, job_conf: JobConf) -> None:
         self.job_conf = job_conf
-        self._hazards: dict[str, list[Hazard]] = {}
+        self._static: dict[str, tuple[Amounts, list[Hazard]]] = {}
 
     def runner(self, environment: Environment) -> slurm.Runner:
         runner = self.job_conf.slurm_runner(environment)
@@ -33,14 +33,14 @@ class Wiring:
         """Raises InputError for an environment that we cannot size."""
         return slurm.stated_resources(environment.params, self.runner(environment))
 
-    def hazards(self, environment_id: str) -> list[Hazard]:
-        if environment_id not in self._hazards:
+    def static(self, environment_id: str) -> tuple[Amounts, list[Hazard]]:
+        """What an environment of job_conf.yml states, and why lowering it might lose a job."""
+        if environment_id not in self._static:
             environment = self.job_conf.environments.get(environment_id)
             if environment is None:
                 raise InputError("job_conf.yml has no such environment")
-            self.stated(environment)
-            self._hazards[environment_id] = self.job_conf.hazards(environment)
-        return self._hazards[environment_id]
+            self._static[environment_id] = self.stated(environment), self.job_conf.hazards(environment)
+        return self._static[environment_id]
 
 
 _wirings: "WeakKeyDictionary[Any, Wiring]" = WeakKeyDictionary()

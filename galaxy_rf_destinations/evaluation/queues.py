@@ -62,7 +62,8 @@ class QueueResult(NamedTuple):
     retried: int
 
 
-def workload_of(backtest: Backtest) -> Workload:
+def workload_of(backtest: Backtest, most_jobs: int | None = None) -> Workload:
+    """Given `most_jobs`, the latest that many."""
     jobs, offsets = backtest.jobs(), np.cumsum([0, *(len(tool.jobs) for tool in backtest.tools.values())])
     tries = np.concatenate([tool.tries for tool in backtest.tools.values()])
     tries["job"] += np.repeat(offsets[:-1], [len(tool.tries) for tool in backtest.tools.values()]).astype(np.int32)
@@ -70,6 +71,9 @@ def workload_of(backtest: Backtest) -> Workload:
     timed = ~np.isnan(runtimes)
     if not timed.any():
         raise InputError("no job in the period has a runtime, so there is no queue to simulate")
+
+    if most_jobs:
+        timed &= jobs["created"] >= np.sort(jobs["created"][timed])[-most_jobs:][0]
 
     attempts = {}
     for number, method in enumerate(FOLLOWED):

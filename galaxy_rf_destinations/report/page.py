@@ -19,6 +19,7 @@ from galaxy_rf_destinations.synthetic import is_synthetic
 from galaxy_rf_destinations.units import HOUR, format_duration, format_moment
 from galaxy_rf_destinations.workload import clusters, forecast, job_table, series
 
+_MOST_SIMULATED = 100_000
 _HOURS_AHEAD, _HOURS_TO_DRAIN = 24, 2
 _POINTS_IN_ALL, _FEWEST_POINTS, _MOST_POINTS = 30_000, 10, 150  # in the charts of single tools
 
@@ -70,10 +71,11 @@ def render(config: Config, backtest: Backtest, weeks: dict[tuple[str, str], Week
 
 
 def _queue(backtest: Backtest, described_cluster: dict[str, Any]) -> dict[str, Any]:
-    workload = queues.workload_of(backtest)
+    workload = queues.workload_of(backtest, _MOST_SIMULATED)
     cluster = workload.cluster(**described_cluster)
     return {
         "cluster": queues.describe(cluster),
+        "jobs": len(workload.runtimes),
         "load": workload.load(cluster),
         "results": queues.simulate(workload, cluster),
         "names": METHOD_NAMES,

@@ -39,17 +39,23 @@ def read_features(job: Job) -> Features:
     _add_parameters(features, job.parameters, PARAMETER, 1)
 
     sizes: dict[str, int] = {}
+    datatypes: dict[str, str] = {}
+    largest, all_known = 0, True
     for name, extension, size in job.inputs:
         slot = _slot(name)
-        sizes[slot] = sizes.get(slot, 0) + (size or 0)
-        if extension:
-            # The first in the alphabet, as the order of input rows is not defined.
-            key = "datatype of " + slot
-            features[key] = min(extension, str(features.get(key, extension)))
-    total = sum(sizes.values())
-    if total and all(item.size is not None for item in job.inputs):
-        features[TOTAL_SIZE] = math.log1p(total)
-        features["largest input size"] = math.log1p(max(item.size or 0 for item in job.inputs))
+        if size is None:
+            size, all_known = 0, False
+        elif size > largest:
+            largest = size
+        sizes[slot] = sizes.get(slot, 0) + size
+        # The first in the alphabet, as the order of input rows is not defined.
+        if extension and extension <= datatypes.get(slot, extension):
+            datatypes[slot] = extension
+    for slot, extension in datatypes.items():
+        features["datatype of " + slot] = extension
+    if largest and all_known:
+        features[TOTAL_SIZE] = math.log1p(sum(sizes.values()))
+        features["largest input size"] = math.log1p(largest)
         for slot, size in sizes.items():
             features["size of " + slot] = math.log1p(size)
     return features

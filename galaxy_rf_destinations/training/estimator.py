@@ -157,11 +157,12 @@ def fit_forest(rows: Matrix, log_use: Floats, weights: Floats, dated_trees: int 
     """
     random, undated = np.random.RandomState(0), rows.copy()
     undated[:, -1] = 0
+    has_gaps = bool(np.isnan(rows).any())  # the check is what finds them, and costs more than fitting a small tree
     # One tree at a time: for the many small tools, the ensemble class costs more than the fitting.
     with sklearn.config_context(skip_parameter_validation=True, assume_finite=True):
         trees = [
             ExtraTreeRegressor(**TREE_SETTINGS, random_state=random).fit(
-                rows if tree < dated_trees else undated, log_use, weights
+                rows if tree < dated_trees else undated, log_use, weights, check_input=has_gaps
             )
             for tree in range(TREES)
         ]
