@@ -5,6 +5,7 @@ It needs the environment of `make test`, and root for PostgreSQL.
 
 import argparse
 import gzip
+import os
 import re
 import statistics
 import subprocess
@@ -63,7 +64,7 @@ def papers_recipe_seconds(config_file: Path) -> float:
     def fit(*example: object) -> None:
         DeviationForest(*example)
 
-    with open_history(config.data_dir) as history, Parallel(-1) as parallel:
+    with open_history(config.data_dir) as history, Parallel(-1, max_nbytes=None) as parallel:
         ready = [one for found in parallel(map(delayed(examples), history.tools())) for one in found]
         started = time.perf_counter()
         parallel(delayed(fit)(*one) for one in sorted(ready, key=lambda one: -one[0].size))
@@ -154,16 +155,13 @@ def scale_rows(scratch: Path, *_: object) -> Iterator[Row]:
                     file.writelines(line.replace(b",", b"%d," % copy, 1) for copy in range(copies))
         commands = (["import", jobs], ["train"], ["backtest", "--quick"], ["report", "--output", scratch / "page.html"])
         for words in commands:
-            seconds, peak = timed(*words, "--config", config)
+            spent = sum(os.times()[2:4])
+            _, peak = timed(*words, "--config", config)
+            seconds = sum(os.times()[2:4]) - spent  # of CPU, which other work on the machine hardly changes
             before = on_a_tenth.setdefault(words[0], seconds)
             if copies > 1:
-                ours = f"{seconds:.0f} s, {peak:.1f} GB"
-                yield [
-                    f"`{words[0]}` on 6.5 million jobs",
-                    ours,
-                    f"on a tenth: {before:.0f} s",
-                    f"{seconds / before:.1f}",
-                ]
+                ours, peer = f"{seconds:.0f} CPU s, {peak:.1f} GB", f"on a tenth: {before:.0f} CPU s"
+                yield [f"`{words[0]}` on 6.5 million jobs", ours, peer, f"{seconds / before:.1f}"]
 
 
 PARTS = {

@@ -67,6 +67,10 @@ def read_run(record: Record) -> Run:
     state = str(record.get("state") or ("ok" if metrics else "unknown")).strip().lower()
     params = _nested(record, "destination_params", dict)
     note = {key: value for key, value in params.items() if key.startswith(NOTE_PREFIX)}
+    try:
+        orjson.dumps([job.parameters, note])
+    except orjson.JSONEncodeError:  # the history could not store it
+        raise InputError("parameters or destination_params nest deeper than 250 levels") from None
     info = str(record.get("info") or "").lower() if state == "error" else ""
     return Run(
         job=job,

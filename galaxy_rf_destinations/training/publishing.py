@@ -37,6 +37,8 @@ def write_atomically(path: Path, data: bytes) -> None:
             os.fsync(descriptor)
         partial.chmod(0o644)
         partial.replace(path)
+    except OSError as error:  # a full disk's error names no file
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
     finally:
         partial.unlink(missing_ok=True)
 

@@ -1,0 +1,100 @@
+"""What a released version stored keeps opening, and what no version of ours stored is refused."""
+
+import io
+import json
+import os
+import pickle
+import sqlite3
+import tarfile
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sites import MAPPER, record
+
+from galaxy_rf_destinations.errors import InputError
+from galaxy_rf_destinations.history.records import read_run
+from galaxy_rf_destinations.history.store import open_history
+from galaxy_rf_destinations.sizing import store
+from galaxy_rf_destinations.sizing.packing import Packed, pack
+from galaxy_rf_destinations.training import publishing
+
+TOOL = MAPPER.removesuffix("/1.1")
+
+
+@pytest.mark.parametrize("archive", sorted(Path(__file__).parent.glob("stored/*.tar.gz")), ids=lambda path: path.name)
+def test_a_released_format_opens_whole(site, archive):
+    """Each archive is a data_dir of synthetic jobs, with those jobs and the estimates that its release made of them."""
+    with tarfile.open(archive) as files:
+        files.extractall(site.directory, filter="data")
+    runs = [read_run(json.loads(line)) for line in (site.directory / "jobs.jsonl").read_text().splitlines()]
+    with open_history(site.data_dir) as history:
+        assert [history.find(str(run.job.id)) for run in runs] == runs
+    outlooks = store.Models(site.data_dir).foresee([run.job for run in runs])
+    expected = json.loads((site.directory / "bounds.json").read_text())
+    for outlook, bounds in zip(outlooks, expected, strict=True):
+        found = {name: estimate.log_bounds for name, estimate in outlook.estimates.items()}
+        assert found == {name: pytest.approx(values, abs=1e-4) for name, values in bounds.items()}
+    site.run("train")
+
+
+class Marks:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return Path.touch, (self.path,)
+
+
+def publish_as_the_model(site, data):
+    """As one who can write the directory could, with a matching digest."""
+    manifest = store.read_manifest(site.data_dir, store.live_version(site.data_dir))
+    manifest["tools"][TOOL]["model"] = publishing.write_file(site.data_dir, data)
+    publishing.publish(site.data_dir, manifest)
+
+
+def assert_falls_back(site, cause):
+    result = site.run("predict", site.write([record(1, MAPPER)]))
+    assert json.loads(result.stdout)["source"]["walltime"] == "fallback"
+    assert cause in result.stderr
+
+
+@pytest.mark.parametrize("inside_npz", [False, True])
+def test_a_pickle_is_never_run(trained, inside_npz):
+    marks, file = Marks(trained.directory / "ran"), io.BytesIO()
+    np.savez(file, json=np.array([marks], dtype=object))
+    publish_as_the_model(trained, file.getvalue() if inside_npz else pickle.dumps(marks))
+    assert_falls_back(trained, "is unusable")
+    assert not marks.path.exists()
+
+
+@pytest.mark.parametrize("damage", ["truncated", "edited", "pipe"])
+def test_a_damaged_file_is_refused_and_the_next_training_mends_it(trained, damage):
+    path = store.file_path(trained.data_dir, store.Models(trained.data_dir).files[TOOL][0])
+    data = path.read_bytes()
+    path.unlink()
+    if damage == "pipe":
+        os.mkfifo(path)
+    else:
+        path.write_bytes(data[:999] if damage == "truncated" else data[:5000] + bytes([data[5000] ^ 1]) + data[5001:])
+    assert_falls_back(trained, "is unusable")
+    assert "refitted 1 of" in trained.run("train").stdout
+    assert trained.predict(record(1, MAPPER))[0]["source"]["walltime"] == "model"
+
+
+@pytest.mark.parametrize(("field", "value"), [("depth", 10**9), ("trees", 10**9), ("width", 1)])
+def test_a_forest_that_could_hang_or_overrun_is_refused(trained, field, value):
+    model = store.Models(trained.data_dir).tool(TOOL)
+    object.__setattr__(model.estimators["walltime"].forest, field, value)
+    with pytest.raises(InputError, match="malformed"):
+        Packed(pack(model)).tool_model()
+
+
+def test_newer_formats_get_a_clear_message(trained):
+    manifest = store.read_manifest(trained.data_dir, store.live_version(trained.data_dir))
+    publishing.publish(trained.data_dir, manifest | {"format_version": 99})
+    assert_falls_back(trained, "have format version 99")
+    with closing(sqlite3.connect(trained.data_dir / "history.sqlite")) as history:
+        history.execute("PRAGMA user_version = 99")
+    assert "has format version 99" in trained.run("train", exit_code=1).stderr
