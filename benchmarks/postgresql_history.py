@@ -30,8 +30,8 @@ def _tables(records: list[Record]) -> dict[str, list[tuple]]:
         for item in job["inputs"]:
             datasets += 1
             tables["dataset (id, file_size)"].append((datasets, item["size"]))
-            holder = (datasets, datasets, item["extension"])
-            tables["history_dataset_association (id, dataset_id, extension)"].append(holder)
+            holder = (datasets, datasets, item["extension"], "unknown")
+            tables["history_dataset_association (id, dataset_id, extension, validated_state)"].append(holder)
             tables["job_to_input_dataset (job_id, name, dataset_id)"].append((job["id"], item["name"], datasets))
     return tables
 

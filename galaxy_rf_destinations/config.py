@@ -50,7 +50,7 @@ Count = Annotated[int, BeforeValidator(_not_a_switch), Field(ge=1, lt=UNLIMITED)
 Share = Annotated[float, BeforeValidator(_not_a_switch), Field(ge=0, le=1)]
 Factor = Annotated[float, BeforeValidator(_not_a_switch), Field(ge=0, le=4)]
 Factors = Annotated[dict[Resource, Factor], BeforeValidator(_for_each_resource)]
-Mode = Literal["enforce", "shadow"]
+Mode = Annotated[Literal["enforce", "shadow"], BeforeValidator(lambda value: str(value).lower())]
 
 
 class Section(BaseModel):

@@ -23,7 +23,7 @@ _CPU_OPTIONS = ("cpus-per-task", "ntasks", "ntasks-per-node", "mincpus")
 # These tie time, memory or cores to something that we do not size.
 _UNSIZABLE = ("mem-per-gpu", "cpus-per-gpu", "ntasks-per-gpu", "time-min")
 _OURS = ("time", "mem", "mem-per-cpu", "nodes", *_CPU_OPTIONS, *_UNSIZABLE)
-_OPTION = re.compile(rf"(?<!\S)(?:(--(?:{'|'.join(_OURS)}))(?:=|\s+)|({'|'.join(_SHORT)})\s*)(\S+)")
+_OPTION = re.compile(rf"(?<!\S)(?:(--(?:{'|'.join(_OURS)}))(?:=|\s+|$)|({'|'.join(_SHORT)})\s*)(\S*)")
 _TIME = re.compile(r"(?:(\d{1,9})-)?(\d{1,9}(?::\d{1,9}){0,2})")
 
 

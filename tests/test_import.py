@@ -42,6 +42,7 @@ SAVED_AS = {
     "quotes": "\n".join(",".join(f'"{cell}"' for cell in row.split(",")) for row in ROWS),
     "other dates": CLEAN.replace("2025-01-31 16:40:25", "31/01/2025 16:40:25").replace("13 08:00:00", "13T09:00+01:00"),
     "psql": "\n".join([f" {ROWS[0]}", "----+----", *(f" {row}" for row in ROWS[1:]), "(2 rows)"]).replace(",", " | "),
+    "ids with a point": CLEAN.replace("\n1,", "\n1.0,"),
     "two files joined": "\n".join([*ROWS[:2], ROWS[0], ROWS[2]]),
 }
 

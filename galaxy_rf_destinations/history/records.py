@@ -1,6 +1,7 @@
 """The job record that every source is read into, and its way to a `Job` or a `Run`."""
 
 import math
+import re
 from collections.abc import Mapping
 from datetime import datetime, timezone
 from decimal import Decimal
@@ -24,6 +25,7 @@ METRICS = frozenset(
         *("memory.peak", "memory.max", "memory.events.oom_kill", "cpu.stat.usage_usec"),
     }
 )
+_WHOLE = re.compile(r"(\d{1,18})(?:\.0+)?")
 # Phrases from Galaxy's runners and its checks of a tool's output, and from the Java runtime.
 _KILLS: dict[str, Cause] = {
     "maximum allowed job run time": "walltime",
@@ -36,21 +38,17 @@ _KILLS: dict[str, Cause] = {
 
 def read_job(record: Record) -> Job:
     """Reads only what is known before dispatch, so an outcome cannot reach a decision."""
-    job_id, tool_id = record.get("id"), record.get("tool_id")
+    job_id, tool_id = _identifier(record.get("id")), record.get("tool_id")
     if not isinstance(tool_id, str) or not tool_id.strip():
         raise InputError("tool_id is missing, or is not text")
-    if isinstance(job_id, float) and job_id.is_integer():
-        job_id = int(job_id)
     if isinstance(job_id, bool) or not isinstance(job_id, int | str) or job_id == "":
         raise InputError("id is missing, or is neither a whole number nor text")
-    if isinstance(job_id, str) and job_id.isdecimal() and len(job_id) < 19:
-        job_id = int(job_id)
     return Job(
         id=job_id,
         tool_id=tool_id.strip(),
         tool_version=_text(record.get("tool_version")),
         created=_time(record, "create_time"),
-        user=_text(record.get("user")),
+        user=_text(_identifier(record.get("user"))),
         parameters=_nested(record, "parameters", dict),
         inputs=distinct_inputs(map(_input, _nested(record, "inputs", list))),
         user_defined=record.get("dynamic_tool_id") is not None,
@@ -121,6 +119,13 @@ def _nested(record: Record, key: str, kind: type) -> Any:
     if value and not isinstance(value, kind):
         raise InputError(f"{key} must be a JSON {'object' if kind is dict else 'array'}")
     return value or kind()
+
+
+def _identifier(value: object) -> object:
+    """7, 7.0 and "7.0" are one id: a data frame writes the last two for a column with gaps."""
+    if isinstance(value, float | str) and (whole := _WHOLE.fullmatch(str(value))):
+        return int(whole[1])
+    return value
 
 
 def _text(value: object) -> str | None:
