@@ -1,7 +1,6 @@
 """The rule's cost to a Galaxy handler, beside TPV's and scikit-learn's in the same run. speed.py calls this."""
 
 import csv
-import logging
 import random
 import statistics
 import subprocess
@@ -159,7 +158,6 @@ def forest_row(config: Path, records: list[Record]) -> Row:
 
 
 def handler_rows(directory: Path, config: Path, later: list[Record]) -> Iterator[Row]:
-    logging.disable(logging.INFO)  # TPV would spend its time on debug lines
     galaxy, synthetic = Galaxy(directory), list(synthetic_history(30_000))
     yield from rule_rows(galaxy, config, random.Random(0).sample(later, JOBS), "walltime models")
     all_three = write_config(directory / "synthetic")

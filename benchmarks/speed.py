@@ -5,6 +5,7 @@ It needs the environment of `make test`, and root for PostgreSQL.
 
 import argparse
 import gzip
+import logging
 import os
 import re
 import statistics
@@ -177,6 +178,7 @@ if __name__ == "__main__":
     parser.add_argument("--only", choices=PARTS, action="append", help="the parts to run; scale takes half an hour")
     parser.add_argument("--trained", type=Path, help="a configuration with usegalaxy-org trained, to skip learning")
     arguments = parser.parse_args()
+    logging.disable(logging.ERROR)  # importing Galaxy turns on debug lines, on which TPV would spend its time
     with tempfile.TemporaryDirectory() as directory:
         org = arguments.trained or write_config(Path(directory, "org"))
         jobs_of_2018 = list(read_records(*org_years(2018, 2018)))

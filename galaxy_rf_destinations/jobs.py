@@ -36,7 +36,7 @@ class Resources(NamedTuple):
 
 def format_amount(resource: Resource, amount: float) -> str:
     if resource == "cores":
-        return f"{round(amount, 1):g} {'core' if amount == 1 else 'cores'}"
+        return f"{round(amount, 1):g} {'core' if round(amount, 1) == 1 else 'cores'}"
     return format_duration(amount) if resource == "walltime" else format_size(amount)
 
 

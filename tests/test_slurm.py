@@ -55,7 +55,9 @@ def test_two_time_fields_are_read_as_each_runner_reads_them():
     assert slurm.stated_resources({"job_time": "72:00"}, "cli") == {"walltime": 72 * 60}
 
 
-@pytest.mark.parametrize("specification", ["--nodes=2", "--ntasks=4 -c 2", "--mem-per-gpu=1G", "--time=soon", "-p a -n"])
+@pytest.mark.parametrize(
+    "specification", ["--nodes=2", "--ntasks=4 -c 2", "--mem-per-gpu=1G", "--time=soon", "-p a -n"]
+)
 def test_a_request_that_we_cannot_resize_is_refused(specification):
     with pytest.raises(InputError):
         slurm.stated_resources({"native_specification": specification}, "drmaa")

@@ -164,7 +164,7 @@ def report(
     if output:
         from galaxy_rf_destinations.report.page import render
 
-        result = replayed(config, since, until, retrain_days, rivals=())
+        result = replayed(config, since, until, retrain_days, rivals=(), swept=[("walltime",), ("memory",)])
         with workers():
             output.write_text(render(config, result, weeks, **cluster), "utf-8")
         click.echo(f"Wrote {output}.")
@@ -173,7 +173,7 @@ def report(
 def _as_json(by_method: "dict[Method, Totals]") -> list[dict[str, Any]]:
     return [
         {"method": name, "factor": factor, **totals.rates(), **asdict(totals)}
-        for (name, factor), totals in by_method.items()
+        for (name, factor, _), totals in by_method.items()
     ]
 
 

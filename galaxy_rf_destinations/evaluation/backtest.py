@@ -17,7 +17,7 @@ from galaxy_rf_destinations.evaluation import baselines
 from galaxy_rf_destinations.evaluation.outcomes import Need, Totals, Try, play
 from galaxy_rf_destinations.history.labels import measure, site_allocation
 from galaxy_rf_destinations.history.store import History, ToolHistory, open_history
-from galaxy_rf_destinations.jobs import RESOURCES, Job, Resources, Run
+from galaxy_rf_destinations.jobs import RESOURCES, Job, Resource, Resources, Run
 from galaxy_rf_destinations.sizing.model import Calibration, ToolModel
 from galaxy_rf_destinations.sizing.outlook import FACTORS, Outlook, interpolate
 from galaxy_rf_destinations.sizing.plan import Attempt
@@ -50,6 +50,7 @@ _BATCH = 20_000
 class Method(NamedTuple):
     name: str
     factor: float | None = None  # None: as configured
+    resources: tuple[Resource, ...] = RESOURCES  # that the factor is for; the others stay as configured
 
 
 FLAT, SITE, OURS = Method("flat"), Method("site"), Method("ours")
@@ -130,11 +131,15 @@ def backtest(
     period: Period,
     factors: Sequence[float] = SWEEP,
     rivals: Sequence[str] = tuple(RIVALS),
+    swept: Sequence[tuple[Resource, ...]] = (RESOURCES,),
     on_progress: Progress = lambda done, total: None,
 ) -> Backtest:
     """Runs on the joblib backend in force, and writes nothing."""
     config = config.changed(mode="enforce", enforce_share=1.0, vary_cores_share=0.0)
-    methods = [OURS, *(Method(name, factor) for name in ("ours", *rivals) for factor in factors)]
+    methods = [
+        OURS,
+        *(Method(name, factor, part) for name in ("ours", *rivals) for part in swept for factor in factors),
+    ]
     replays: defaultdict[str, ToolReplay] = defaultdict(ToolReplay)
     fitted: dict[str, FittedTool] = {}
     fitted_on: dict[str, tuple[ToolHistory, float]] = {}
@@ -189,7 +194,9 @@ def _replay_tool(
 
 def _config_for(method: Method, config: Config) -> Config:
     if method.factor is not None:
-        config = config.changed(confidence_factor=dict.fromkeys(RESOURCES, method.factor))
+        config = config.changed(
+            confidence_factor=config.confidence_factor | dict.fromkeys(method.resources, method.factor)
+        )
     return config if method.name == "ours" else config.changed(memory_headroom=0)
 
 
@@ -220,7 +227,11 @@ def _replay_cases(
             SITE: [Try.of(Resources.of(flat | circumstances.stated), need)],
         }
         for method, config in configs.items():
-            decision = decide(job, config, outlooks[method.name][place], circumstances)
+            outlook = outlooks[method.name][place]
+            if method.name == "ours" and method != OURS and outlook.estimates.keys().isdisjoint(method.resources):
+                played[method] = played[OURS]  # the factor has nothing to act on
+                continue
+            decision = decide(job, config, outlook, circumstances)
             played[method] = play(Attempt(decision.resources, decision.environment), decision.plan, need)
             if method == OURS:
                 job_rows.append(_job_row(job, need, decision))

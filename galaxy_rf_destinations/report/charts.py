@@ -128,5 +128,6 @@ def coverage(groups: Sequence[Coverage]) -> Markup:
             label=f"{group.resource} {group.group}",
         )
     _in_percent(axes)
-    axes.legend(frameon=False, fontsize="small")
+    axes.figure.legend(frameon=False, fontsize="small", ncols=2, loc="outside lower center")
+    axes.figure.set_figheight(3.3 + 0.1 * len(groups))
     return svg(axes)

@@ -52,12 +52,14 @@ class Savings:
     def killed_share(self, resource: Resource) -> float:
         return max(self.more(f"killed_for_{resource}"), 0) / self.site.jobs
 
-    def lost_share(self, name: str = "core_hours_lost") -> float | None:
-        return max(self.more(name), 0) / self.site.core_hours_needed if self.site.core_hours_needed else None
+    def lost_share(self, to: Resource | None = None) -> float | None:
+        in_all, to_walltime = self.more("core_hours_lost"), self.more("core_hours_lost_to_walltime")
+        lost = {None: in_all, "walltime": to_walltime, "memory": in_all - to_walltime}[to]
+        return max(lost, 0) / self.site.core_hours_needed if self.site.core_hours_needed else None
 
     def is_safe(self, resource: Resource) -> bool:
-        lost = self.lost_share("core_hours_lost_to_walltime") if resource == "walltime" else 0
-        return self.killed_share(resource) <= MOST_KILLED[resource] and (lost or 0) <= MOST_LOST
+        lost = self.lost_share(resource) or 0
+        return self.killed_share(resource) <= MOST_KILLED[resource] and lost <= MOST_LOST
 
 
 def _measure_of(resource: Resource, site: Totals) -> str | None:
@@ -67,8 +69,10 @@ def _measure_of(resource: Resource, site: Totals) -> str | None:
     return next((name for name in names if getattr(site, name)), None)
 
 
-def sweep(totals: dict[Method, Totals]) -> dict[float, Savings]:
-    return {method.factor: Savings.of(totals, method) for method in totals if method.factor is not None}
+def sweep(totals: dict[Method, Totals], resource: Resource, configured: float) -> dict[float, Savings]:
+    """By the factor for this one resource."""
+    methods = {method.factor: method for method in totals if method.factor and method.resources == (resource,)}
+    return {factor: Savings.of(totals, method) for factor, method in sorted((methods | {configured: OURS}).items())}
 
 
 def recommended(by_factor: dict[float, Savings], resource: Resource) -> float:

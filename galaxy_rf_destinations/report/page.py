@@ -11,7 +11,7 @@ from galaxy_rf_destinations.admin.job_conf import to_yaml
 from galaxy_rf_destinations.config import Config
 from galaxy_rf_destinations.errors import InputError
 from galaxy_rf_destinations.evaluation import queues
-from galaxy_rf_destinations.evaluation.backtest import METHOD_NAMES, Backtest
+from galaxy_rf_destinations.evaluation.backtest import METHOD_NAMES, SWEEP, Backtest
 from galaxy_rf_destinations.evaluation.coverage import coverage_by_group
 from galaxy_rf_destinations.evaluation.track_record import Week
 from galaxy_rf_destinations.report import charts, findings
@@ -42,11 +42,11 @@ _templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
 
 def render(config: Config, backtest: Backtest, weeks: dict[tuple[str, str], Week], **described_cluster: Any) -> str:
     overall = backtest.overall()
-    savings, swept, confidence = findings.Savings.of(overall), findings.sweep(overall), config.for_tool("").confidence
+    savings, confidence = findings.Savings.of(overall), config.for_tool("").confidence
     measured = [resource for resource in findings.MOST_KILLED if savings.freed(resource) is not None]
-    by_factor = {name: dict(sorted((swept | {confidence[name]: savings}).items())) for name in measured}
+    by_factor = {name: findings.sweep(overall, name, confidence[name]) for name in measured}
     advised = {name: findings.recommended(by_factor[name], name) for name in measured}
-    groups = coverage_by_group(backtest.jobs(), list(swept))
+    groups = coverage_by_group(backtest.jobs(), SWEEP)
     points = min(max(_POINTS_IN_ALL // len(backtest.tools), _FEWEST_POINTS), _MOST_POINTS)
     # The page's policy allows this one script, so no text from the history could ever run as another.
     script = _templates.get_template("tools.js").render()

@@ -19,7 +19,6 @@ def test_after_import_and_train_the_next_job_is_tailored(stack):
     job = stack.submit("learned", megabytes=1200)
     seen = stack.output(job)
     [(state, minutes, megabytes, cores)] = stack.attempts(job)
-    print(f"tailored to {minutes} min, {megabytes} MB and {cores} cores")
     assert state == "COMPLETED"
     assert minutes < 30
     assert 1200 < megabytes < 6000
