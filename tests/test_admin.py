@@ -24,6 +24,8 @@ def test_the_block_that_init_prints_wires_a_sites_own_job_conf(galaxy, trained, 
     block = trained.run("init", "--job-conf", tmp_path / "job_conf.yml").stdout
     job_conf = yaml.safe_load(SITES_JOB_CONF.replace("default: normal", "default: rf_normal") + block)
     assert "ERROR" not in trained.check(job_conf)
+    (tmp_path / "job_conf.yml").write_text(yaml.safe_dump(job_conf))
+    assert trained.run("init", "--job-conf", tmp_path / "job_conf.yml").stdout == ""
     galaxy.start(job_conf)
     job = galaxy.job()
     assert (job.dispatch().id, job.row.destination_params["singularity_enabled"]) == ("normal_rf", True)

@@ -55,6 +55,9 @@ def init(config_file: Path, job_conf: Path | None, data_dir: Path | None, names:
         config_file.chmod(0o644)
         click.echo(f"Wrote {config_file}, in shadow mode.", err=True)
 
+    if not added:
+        click.echo(f"{job_conf} already has all that the rule needs. Run galaxy-rf check.", err=True)
+        return
     click.echo("    # Add these under execution: environments: in job_conf.yml.")
     click.echo(
         textwrap.indent(

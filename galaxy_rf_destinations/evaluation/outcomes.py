@@ -73,7 +73,6 @@ class Totals:
     core_hours_lost: float = 0  # held by killed attempts
     core_hours_lost_to_walltime: float = 0
     core_hours_reserved: float = 0  # until each attempt's time limit
-    hours_reserved: float = 0
     gb_hours_held: float = 0
     jobs_with_peak: int = 0
     gb_needed: float = 0  # summed over those jobs
@@ -89,7 +88,6 @@ class Totals:
             if need.has_peak:
                 self.gb_reserved += memory_mb / 1024
             if seconds:
-                self.hours_reserved += walltime / HOUR
                 self.core_hours_reserved += walltime * cores / HOUR
                 self.core_hours_held += seconds * cores / HOUR
                 self.core_hours_lost += seconds * cores / HOUR if killed_for else 0
