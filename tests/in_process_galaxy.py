@@ -74,7 +74,7 @@ class Galaxy:
         app.job_metrics = JobMetrics()
         self.tools = {}
         app.toolbox = SimpleNamespace(
-            tool_for_job=lambda job, **_: self.tools[job.tool_id], get_tool=lambda name, **_: self.tools[name]
+            tool_for_job=lambda job, **_: self.tools[job.tool_id], get_tool=lambda name, *_, **__: self.tools[name]
         )
         self.session = app.model.context
         self.user = model.User(email="user@example.org", password="password")

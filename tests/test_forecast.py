@@ -39,7 +39,8 @@ def test_without_the_extra_the_best_of_the_others_forecasts_the_next_day(busy_by
 
 
 def test_the_table_has_five_minute_slots_by_default(busy_by_day):
-    text = busy_by_day.run("forecast", "--method", "autoregression").stdout
+    text = busy_by_day.run("forecast", "--method", "boosted_trees", "--drain", "3h").stdout
+    assert "from 2025-02-17 02:00 to 2025-02-17 05:00" in text  # though most slots' median is zero
     assert "Arriving in each 5 min" in text
     assert len([line for line in text.splitlines() if line.startswith("2025-02-17")]) == 72
 

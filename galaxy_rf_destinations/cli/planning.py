@@ -73,7 +73,7 @@ def forecast(
         next_job = forecasting.forecast(intervals, 1, methods)
     times = [format_moment(slots.start + slot * (len(slots) + step)) for step in range(steps + 1)]
     drain_steps = min(-(-drain // slot), steps)
-    quiet = forecasting.quietest(demand.get("cores") or demand["jobs"], drain_steps)
+    quiet = forecasting.quietest(slots, demand, drain_steps)
     if as_json:
         print_json(
             {

@@ -89,7 +89,7 @@ def _demand(config: Config) -> dict[str, Any] | None:
         return None
     found = forecast.forecast(hourly, _HOURS_AHEAD, forecast.available(networks=False))
     recent = dict(zip(hourly.names, hourly.values[-3 * _HOURS_AHEAD :].T, strict=True))
-    quiet = hourly.start + HOUR * (len(hourly) + forecast.quietest(found["cores"], _HOURS_TO_DRAIN))
+    quiet = hourly.start + HOUR * (len(hourly) + forecast.quietest(hourly, found, _HOURS_TO_DRAIN))
     return {
         "charts": [(one, charts.demand(name, recent[name], one)) for name, one in found.items() if recent[name].any()],
         "jobs": found["jobs"].total,

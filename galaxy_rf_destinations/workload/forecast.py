@@ -126,7 +126,12 @@ def _quantiles(
     return np.maximum(scale * np.expm1(np.add.outer(shifts, logs[-1])), 0), float(held.mean())
 
 
-def quietest(forecast: Forecast, steps: int) -> int:
-    """The first step of the stretch of that length with the least demand. Upper ends settle ties between zeros."""
-    demand = [step.value + 1e-6 * step.high for step in forecast.steps]
-    return int(np.convolve(demand, np.ones(min(steps, len(demand))), "valid").argmin())
+def quietest(series: Series, forecasts: Mapping[str, Forecast], steps: int) -> int:
+    """The first step of the stretch of that length with the least demand: for cores, or else for jobs."""
+    name = "cores" if "cores" in forecasts else "jobs"
+    demand = np.array([step.value for step in forecasts[name].steps])
+    if (day := series.steps_in(1)) and len(series) >= day:
+        # In short slots the median is zero at any hour, so add the mean of that time of day.
+        earlier = forecasters.same_time_earlier(series.values, np.array([len(series)]), len(demand), day, 28)
+        demand += np.nanmean(earlier, axis=0)[0, :, series.names.index(name)]
+    return int(np.convolve(demand, np.ones(steps), "valid").argmin())
