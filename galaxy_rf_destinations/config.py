@@ -185,6 +185,10 @@ class Config(Bounded):
         """Unlike model_copy, this leaves behind the settings worked out from the old values."""
         return Config.model_construct(**{name: getattr(self, name) for name in Config.model_fields} | values)
 
+    def for_replay(self) -> "Config":
+        """Every job is enforced, and none is an experiment."""
+        return self.changed(mode="enforce", enforce_share=1.0, vary_cores_share=0.0)
+
     def for_tool(self, tool_id: str) -> ToolSettings:
         """Pass an empty id for a user-defined tool, whose own id may be any real tool's."""
         known = self._settings_by_tool

@@ -135,7 +135,7 @@ def backtest(
     on_progress: Progress = lambda done, total: None,
 ) -> Backtest:
     """Runs on the joblib backend in force, and writes nothing."""
-    config = config.changed(mode="enforce", enforce_share=1.0, vary_cores_share=0.0)
+    config = config.for_replay()
     methods = [
         OURS,
         *(Method(name, factor, part) for name in ("ours", *rivals) for part in swept for factor in factors),

@@ -50,15 +50,16 @@ def from_history(config: Config, since: float = -math.inf, *, predicted: bool = 
     """Cores, memory and walltime are our requests or, without models, the site's own."""
     version = store.live_version(config.data_dir) if predicted and store.live_path(config.data_dir).exists() else None
     with open_history(config.data_dir) as history:
-        jobs = sum(history.arrivals(since, math.inf).values())
+        counts = history.arrivals(since, math.inf)
+        jobs = sum(counts.values())
         if jobs > MOST_JOBS:
             since = history.created_quantile(
                 1 - MOST_JOBS / sum(tool.runs for tool in history.tools().values()), math.inf
             )
-        counts = history.arrivals(since, math.inf)
+            counts = history.arrivals(since, math.inf)
     if not counts:
         raise InputError("the history has no jobs; run galaxy-rf import first")
-    config, tools = config.changed(mode="enforce", enforce_share=1.0, vary_cores_share=0.0, routing=()), sorted(counts)
+    config, tools = config.for_replay().changed(routing=()), sorted(counts)
     tasks = (delayed(_rows)(config, version, tool, since) for tool in sorted(tools, key=lambda tool: -counts[tool]))
     parts = {tool: rest for tool, *rest in in_parallel(tasks, runs=jobs)}
     rows = np.concatenate([parts[tool][0] for tool in tools])

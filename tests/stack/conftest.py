@@ -164,24 +164,22 @@ def directory():
         shutil.rmtree(path)
 
 
-@pytest.fixture(scope="session")
-def postgresql(directory):
-    server = PostgreSQL(directory / "postgresql")
-    try:
-        server.launch()
-        yield server
-    finally:
-        server.stop()
-
-
-@pytest.fixture(scope="session")
-def slurm(directory):
-    servers = Slurm(directory / "slurm")
+def running(servers):
     try:
         servers.launch()
         yield servers
     finally:
         servers.stop()
+
+
+@pytest.fixture(scope="session")
+def postgresql(directory):
+    yield from running(PostgreSQL(directory / "postgresql"))
+
+
+@pytest.fixture(scope="session")
+def slurm(directory):
+    yield from running(Slurm(directory / "slurm"))
 
 
 @pytest.fixture(scope="session")
