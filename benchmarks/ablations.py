@@ -16,12 +16,12 @@ from harness import Record, print_markdown
 from splits import TASKS, Figures, Task
 
 from galaxy_rf_destinations.config import Config
+from galaxy_rf_destinations.core.jobs import Run, tool_family
 from galaxy_rf_destinations.history.records import read_job, read_run
-from galaxy_rf_destinations.jobs import Run, tool_family
-from galaxy_rf_destinations.sizing.model import Calibration, Evidence
-from galaxy_rf_destinations.sizing.outlook import FACTORS
-from galaxy_rf_destinations.sizing.policy import decide
-from galaxy_rf_destinations.sizing.store import NO_MODEL, foresee
+from galaxy_rf_destinations.models.model import Calibration, Evidence
+from galaxy_rf_destinations.models.prediction import FACTORS
+from galaxy_rf_destinations.models.store import NO_MODEL, predict
+from galaxy_rf_destinations.policy.decision import decide
 from galaxy_rf_destinations.training import estimator, samples, tool
 from galaxy_rf_destinations.training.calibration import calibrate_tools
 from galaxy_rf_destinations.training.tool import FittedTool, fit_tool
@@ -73,11 +73,13 @@ def best_safe(task: Task, later: list[Record], settings: dict, replacements: lis
         with multiprocessing.get_context("fork").Pool() as pool:
             fitted = dict(pool.starmap(_fit, [(name, Config(**settings)) for name in _runs], chunksize=1))
         calibrations = calibrate_tools({name: fit.trials for name, fit in fitted.items()})
-        outlooks = foresee(jobs, lambda name: fitted[name].model or NO_MODEL, calibrations)
+        predictions = predict(jobs, lambda name: fitted[name].model or NO_MODEL, calibrations)
 
     def figures_at(factor: float) -> Figures:
         config = Config(**settings, confidence_factor=factor)
-        requests = (decide(job, config, outlook).resources for job, outlook in zip(jobs, outlooks, strict=True))
+        requests = (
+            decide(job, config, prediction).resources for job, prediction in zip(jobs, predictions, strict=True)
+        )
         return task.score(later, [{"id": job.id, **asked._asdict()} for job, asked in zip(jobs, requests, strict=True)])
 
     unsafe, safe = 0.0, 4.0

@@ -13,8 +13,8 @@ from pathlib import Path
 from harness import DATA, print_markdown, read_records
 
 from galaxy_rf_destinations.config import Config
+from galaxy_rf_destinations.core.jobs import Run, tool_name
 from galaxy_rf_destinations.history.records import read_run
-from galaxy_rf_destinations.jobs import Run, tool_name
 from galaxy_rf_destinations.training.tool import fit_tool
 
 FEWEST_RUNS = 3

@@ -22,11 +22,11 @@ from tpv.core import helpers
 from tpv.rules.gateway import map_tool_to_destination
 
 from galaxy_rf_destinations.config import load_config, read_yaml
+from galaxy_rf_destinations.core.jobs import tool_family
 from galaxy_rf_destinations.history.records import read_job
-from galaxy_rf_destinations.jobs import tool_family
+from galaxy_rf_destinations.models.features import read_features
+from galaxy_rf_destinations.models.store import Models
 from galaxy_rf_destinations.rules.destinations import tailor
-from galaxy_rf_destinations.sizing.features import read_features
-from galaxy_rf_destinations.sizing.store import Models
 from galaxy_rf_destinations.synthetic import synthetic_history
 from galaxy_rf_destinations.training.estimator import TREE_SETTINGS, TREES
 from galaxy_rf_destinations.training.export import export_forest
@@ -40,12 +40,12 @@ import galaxy.jobs.handler  # what a handler has already
 before, started = psutil.Process().memory_info().rss, time.perf_counter()
 import galaxy_rf_destinations.rules.destinations
 imported = time.perf_counter() - started
-from galaxy_rf_destinations.jobs import Input, Job
-from galaxy_rf_destinations.sizing.live import live_site
+from galaxy_rf_destinations.core.jobs import Input, Job
+from galaxy_rf_destinations.models.live import live_site
 site, firsts = live_site(sys.argv[1]), []
 for tool in site.models.files:
     started = time.perf_counter()
-    site.foresee([Job(1, tool, inputs=(Input("input", None, 10**9),))])
+    site.predict([Job(1, tool, inputs=(Input("input", None, 10**9),))])
     firsts.append(time.perf_counter() - started)
 print(orjson.dumps([imported, firsts, psutil.Process().memory_info().rss - before]).decode())
 """

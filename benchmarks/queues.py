@@ -12,8 +12,8 @@ from harness import DATA, galaxy_rf, org_years, print_markdown, write_config
 from galaxy_rf_destinations.cli.common import workers
 from galaxy_rf_destinations.cli.evidence import replayed
 from galaxy_rf_destinations.config import load_config
-from galaxy_rf_destinations.evaluation import queues
-from galaxy_rf_destinations.units import format_duration
+from galaxy_rf_destinations.core.units import format_duration
+from galaxy_rf_destinations.replay import queues
 
 METHODS = ("flat", "site", "ours", "perfect")
 

@@ -25,8 +25,8 @@ from joblib import Parallel, delayed
 from postgresql_history import galaxy_database
 
 from galaxy_rf_destinations.config import load_config
-from galaxy_rf_destinations.evaluation.baselines import DeviationForest, measured
 from galaxy_rf_destinations.history.store import open_history
+from galaxy_rf_destinations.replay.baselines import DeviationForest, measured
 from galaxy_rf_destinations.synthetic import synthetic_history
 from galaxy_rf_destinations.training.screening import learnable_features, screen
 

@@ -11,7 +11,7 @@ import orjson
 from harness import DATA, Record, before_dispatch, galaxy_rf, print_markdown, read_records, write_config, write_records
 from splits import SCORER
 
-from galaxy_rf_destinations.jobs import tool_family, tool_name
+from galaxy_rf_destinations.core.jobs import tool_family, tool_name
 
 ROOMY = "limits: {max_memory: 1TB}"
 MACHINES = ("m5", "m5a", "m5n", "m6i", "c6i", "n1", "n2", "c2", "e2")

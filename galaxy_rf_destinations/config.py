@@ -11,9 +11,9 @@ from typing import Annotated, Any, Literal
 import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
 
-from galaxy_rf_destinations.errors import InputError
-from galaxy_rf_destinations.jobs import RESOURCES, Amounts, Resource, format_amount, tool_family, tool_name
-from galaxy_rf_destinations.units import HOUR, MINUTE, UNLIMITED, parse_duration, parse_size
+from galaxy_rf_destinations.core.errors import InputError
+from galaxy_rf_destinations.core.jobs import RESOURCES, Amounts, Resource, format_amount, tool_family, tool_name
+from galaxy_rf_destinations.core.units import HOUR, MINUTE, UNLIMITED, parse_duration, parse_size
 
 DEFAULT_FALLBACK: Amounts = {"walltime": 72 * HOUR, "memory": 32 * 1024, "cores": 1}
 # Galaxy's metadata step runs inside the job, and wrappers that divide memory into whole GB need at least one.

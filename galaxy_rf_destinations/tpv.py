@@ -1,6 +1,6 @@
 """For the `cores` and `mem` expressions of a TPV destination. See config/tpv.sample.yml."""
 
-from galaxy_rf_destinations.dispatch.behind_tpv import tailored_amount
+from galaxy_rf_destinations.galaxy.behind_tpv import tailored_amount
 
 
 def cores(sites_own: float | None) -> float | None:

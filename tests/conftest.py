@@ -4,7 +4,7 @@ import pytest
 from hypothesis import settings
 from sites import Site
 
-from galaxy_rf_destinations.sizing import live
+from galaxy_rf_destinations.models import live
 from galaxy_rf_destinations.synthetic import synthetic_history
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

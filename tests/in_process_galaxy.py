@@ -22,8 +22,8 @@ from galaxy.tools import create_tool_from_source
 from galaxy.tools.actions import DefaultToolAction
 from sites import GB, MAPPER
 
-from galaxy_rf_destinations import slurm
-from galaxy_rf_destinations.admin.job_conf import to_yaml
+from galaxy_rf_destinations.galaxy.job_conf import to_yaml
+from galaxy_rf_destinations.schedulers import slurm
 
 SAMPLES = Path(__file__).parents[1] / "config"
 STATES = JobState.runner_states

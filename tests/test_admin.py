@@ -5,7 +5,7 @@ import yaml
 from in_process_galaxy import asked
 from sites import GB, record
 
-from galaxy_rf_destinations.training import publishing
+from galaxy_rf_destinations.models import publishing
 
 SITES_JOB_CONF = """\
 runners:

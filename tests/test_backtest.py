@@ -2,7 +2,7 @@ import pytest
 from sites import GB, record
 from test_learning import KILLED_FOR_TIME
 
-from galaxy_rf_destinations.evaluation.outcomes import Need
+from galaxy_rf_destinations.replay.outcomes import Need
 
 HOUR = 3600
 GIVEN = {"destination_params": {"nativeSpecification": "--time=48:00:00 --mem=16384"}}

@@ -5,7 +5,7 @@ from click.testing import CliRunner
 from sites import GB, MAPPER, record
 
 from galaxy_rf_destinations.cli import main
-from galaxy_rf_destinations.sizing.store import Models
+from galaxy_rf_destinations.models.store import Models
 from galaxy_rf_destinations.synthetic import synthetic_history
 
 FALLBACK = {"walltime_seconds": 72 * 3600, "memory_mb": 32768, "cores": 1}

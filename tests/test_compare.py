@@ -3,7 +3,7 @@ import random
 import numpy as np
 import pytest
 
-from galaxy_rf_destinations.evaluation.experiments import median_halving_edges
+from galaxy_rf_destinations.research.experiments import median_halving_edges
 
 
 def table(site, separator=",", title="", drift=1, rows=400):

@@ -5,7 +5,7 @@ import yaml
 from sites import MAPPER
 
 from galaxy_rf_destinations.config import Config, Training, load_config
-from galaxy_rf_destinations.errors import InputError
+from galaxy_rf_destinations.core.errors import InputError
 
 ROOT = Path(__file__).parents[1]
 SAMPLE = ROOT / "config/galaxy-rf.sample.yml"

@@ -1,6 +1,6 @@
 from distributed import Client, LocalCluster
 
-from galaxy_rf_destinations.sizing import store
+from galaxy_rf_destinations.models import store
 from galaxy_rf_destinations.synthetic import synthetic_history
 
 

@@ -15,11 +15,11 @@ from pathlib import Path
 import pytest
 from sites import GB, MAPPER
 
-from galaxy_rf_destinations.jobs import Input, Job
-from galaxy_rf_destinations.sizing.live import LiveSite
-from galaxy_rf_destinations.sizing.store import Models
+from galaxy_rf_destinations.core.jobs import Input, Job
+from galaxy_rf_destinations.models import publishing
+from galaxy_rf_destinations.models.live import LiveSite
+from galaxy_rf_destinations.models.store import Models
 from galaxy_rf_destinations.synthetic import synthetic_history
-from galaxy_rf_destinations.training import publishing
 
 GALAXY_RF = Path(sys.executable).with_name("galaxy-rf")
 JOBS = [
@@ -53,7 +53,7 @@ def handler_deciding(site):
     def decide():
         while not stop.wait(0.02):
             live.refresh()
-            seen.append(live.foresee(JOBS))
+            seen.append(live.predict(JOBS))
 
     thread = threading.Thread(target=decide)
     thread.start()
@@ -62,9 +62,9 @@ def handler_deciding(site):
     finally:
         stop.set()
         thread.join()
-    expected = {version: Models(site.data_dir, version).foresee(JOBS) for version in publishing.versions(site.data_dir)}
+    expected = {version: Models(site.data_dir, version).predict(JOBS) for version in publishing.versions(site.data_dir)}
     assert seen
-    assert all(outlooks == expected[outlooks[0].model_version] for outlooks in seen)
+    assert all(predictions == expected[predictions[0].model_version] for predictions in seen)
 
 
 def kill_once_it_writes(process, written, rng):

@@ -7,9 +7,9 @@ from sites import GB, record
 
 from galaxy_rf_destinations.config import load_config
 from galaxy_rf_destinations.history.records import read_job
-from galaxy_rf_destinations.sizing.note import first_note
-from galaxy_rf_destinations.sizing.policy import Circumstances, decide
-from galaxy_rf_destinations.sizing.store import Models
+from galaxy_rf_destinations.models.store import Models
+from galaxy_rf_destinations.policy.decision import Circumstances, decide
+from galaxy_rf_destinations.policy.note import first_note
 
 PER_ROUND = 120
 SITES_OWN = {"walltime": 72 * 3600, "memory": 16384, "cores": 16}
@@ -17,8 +17,8 @@ SITES_OWN = {"walltime": 72 * 3600, "memory": 16384, "cores": 16}
 
 def decision(site, environment="slurm", **job_fields):
     job = read_job(record(1, **job_fields))
-    outlook = Models(site.data_dir).foresee([job])[0]
-    return decide(job, load_config(site.config_file), outlook, Circumstances(environment, SITES_OWN))
+    prediction = Models(site.data_dir).predict([job])[0]
+    return decide(job, load_config(site.config_file), prediction, Circumstances(environment, SITES_OWN))
 
 
 def rounds(site, behave, count=8):

@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 from in_process_galaxy import asked
 from sites import MAPPER, record
 
-from galaxy_rf_destinations import slurm
-from galaxy_rf_destinations.errors import InputError
+from galaxy_rf_destinations.core.errors import InputError
+from galaxy_rf_destinations.core.jobs import Job, Resources
+from galaxy_rf_destinations.core.units import UNLIMITED, parse_duration, parse_size
 from galaxy_rf_destinations.history.labels import measure
 from galaxy_rf_destinations.history.records import METRICS, read_run
-from galaxy_rf_destinations.jobs import Job, Resources
-from galaxy_rf_destinations.sizing.features import Encoder, read_features
-from galaxy_rf_destinations.units import UNLIMITED, parse_duration, parse_size
+from galaxy_rf_destinations.models.features import Encoder, read_features
+from galaxy_rf_destinations.schedulers import slurm
 
 
 def made_of(*pieces):

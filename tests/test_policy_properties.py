@@ -8,12 +8,12 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from galaxy_rf_destinations import slurm
 from galaxy_rf_destinations.config import Config
-from galaxy_rf_destinations.jobs import RESOURCES, Job
-from galaxy_rf_destinations.sizing.note import attempts_in, first_note, plan_in
-from galaxy_rf_destinations.sizing.outlook import FACTORS, Estimate, Outlook
-from galaxy_rf_destinations.sizing.policy import Circumstances, decide
+from galaxy_rf_destinations.core.jobs import RESOURCES, Job
+from galaxy_rf_destinations.models.prediction import FACTORS, Estimate, Prediction
+from galaxy_rf_destinations.policy.decision import Circumstances, decide
+from galaxy_rf_destinations.policy.note import attempts_in, first_note, plan_in
+from galaxy_rf_destinations.schedulers import slurm
 
 WRITTEN = {
     "walltime": st.sampled_from(["30s", "10min", "2h", "72h", "20d", "unlimited"]),
@@ -49,8 +49,8 @@ SETTINGS = st.fixed_dictionaries(
         "vary_cores_share": st.sampled_from([0, 1]),
     },
 )
-OUTLOOKS = st.builds(
-    Outlook,
+PREDICTIONS = st.builds(
+    Prediction,
     estimates=st.dictionaries(
         st.sampled_from(RESOURCES), st.floats(-5, 25).map(lambda low: Estimate([low + step for step in FACTORS], 50))
     ),
@@ -75,19 +75,19 @@ USER_CHOICES = st.fixed_dictionaries(
 @settings(max_examples=600)
 @given(
     SETTINGS,
-    OUTLOOKS,
+    PREDICTIONS,
     CIRCUMSTANCES,
     USER_CHOICES,
     st.lists(st.sampled_from(["walltime", "memory", "unknown"]), min_size=1),
 )
 def test_requests_are_valid_never_shrink_stay_within_the_limits_and_end_at_the_fallback(
-    written_settings, outlook, circumstances, choices, failures
+    written_settings, prediction, circumstances, choices, failures
 ):
     try:
         config = Config(data_dir=Path(), **written_settings)
     except ValidationError:
         assume(False)
-    decision = decide(Job(1, "tool", parameters={"__job_resource": choices}), config, outlook, circumstances)
+    decision = decide(Job(1, "tool", parameters={"__job_resource": choices}), config, prediction, circumstances)
     note = json.loads(json.dumps(first_note(decision)))
     plan, attempts, causes = plan_in(note), attempts_in(note), itertools.cycle(failures)
     while plan.may_retry(attempts):

@@ -11,9 +11,9 @@ from in_process_galaxy import asked
 from sites import GB, MAPPER, record
 from sqlalchemy import event
 
-from galaxy_rf_destinations.dispatch.galaxy_job import read_live_job
+from galaxy_rf_destinations.galaxy.live_job import read_live_job
 from galaxy_rf_destinations.history import database
-from galaxy_rf_destinations.sizing.features import INPUT_COUNT, read_features
+from galaxy_rf_destinations.models.features import INPUT_COUNT, read_features
 from galaxy_rf_destinations.synthetic import synthetic_history
 
 HEADROOM_MB = 2048
@@ -243,7 +243,7 @@ def test_a_later_fault_leaves_the_last_good_version_in_use(galaxy, trained, faul
 
 
 def test_a_fault_in_our_own_code_leaves_the_job_unchanged(galaxy, mocker):
-    mocker.patch("galaxy_rf_destinations.dispatch.site.decide", side_effect=ZeroDivisionError)
+    mocker.patch("galaxy_rf_destinations.galaxy.site.decide", side_effect=ZeroDivisionError)
     destination = galaxy.job().map()
     assert (destination.id, asked(destination)) == ("slurm", FALLBACK)
 
@@ -258,5 +258,5 @@ def test_a_wrong_environment_parameter_still_gives_a_destination(galaxy, job_con
 def test_importing_the_rule_does_not_import_scikit_learn():
     code = "import sys, galaxy_rf_destinations.rules.destinations; print(*sys.modules)"
     modules = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
-    assert "galaxy_rf_destinations.sizing.forest" in modules
+    assert "galaxy_rf_destinations.models.forest" in modules
     assert not modules & {"sklearn", "scipy", "joblib", "matplotlib", "fastapi", "keras"}

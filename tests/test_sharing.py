@@ -1,8 +1,8 @@
 import pytest
 from sites import GB, Site, record
 
-from galaxy_rf_destinations.sizing.features import token
-from galaxy_rf_destinations.sizing.packing import Packed
+from galaxy_rf_destinations.models.features import token
+from galaxy_rf_destinations.models.packing import Packed
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import random
 import numpy as np
 import pytest
 
-from galaxy_rf_destinations.evaluation.scheduler import ATTEMPT_FIELDS, Cluster, start_times
+from galaxy_rf_destinations.replay.scheduler import ATTEMPT_FIELDS, Cluster, start_times
 
 HOUR = 3600
 

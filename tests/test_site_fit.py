@@ -8,7 +8,7 @@ from galaxy import model
 from in_process_galaxy import SIMPLE_INPUTS, asked
 from sites import GB, MAPPER, record
 
-from galaxy_rf_destinations.sizing import live
+from galaxy_rf_destinations.models import live
 
 HOUR = 3600
 CLI = {"runner": "cli", "job_plugin": "Slurm", "job_partition": "normal", "job_time": "72:00:00", "job_--mem": 32768}

@@ -2,9 +2,9 @@
 
 import pytest
 
-from galaxy_rf_destinations import slurm
-from galaxy_rf_destinations.errors import InputError
-from galaxy_rf_destinations.jobs import Resources
+from galaxy_rf_destinations.core.errors import InputError
+from galaxy_rf_destinations.core.jobs import Resources
+from galaxy_rf_destinations.schedulers import slurm
 
 REQUEST = Resources(5400, 2000, 4)
 

@@ -13,12 +13,11 @@ import numpy as np
 import pytest
 from sites import MAPPER, record
 
-from galaxy_rf_destinations.errors import InputError
+from galaxy_rf_destinations.core.errors import InputError
 from galaxy_rf_destinations.history.records import read_run
 from galaxy_rf_destinations.history.store import open_history
-from galaxy_rf_destinations.sizing import store
-from galaxy_rf_destinations.sizing.packing import Packed, pack
-from galaxy_rf_destinations.training import publishing
+from galaxy_rf_destinations.models import publishing, store
+from galaxy_rf_destinations.models.packing import Packed, pack
 
 TOOL = MAPPER.removesuffix("/1.1")
 
@@ -31,10 +30,10 @@ def test_a_released_format_opens_whole(site, archive):
     runs = [read_run(json.loads(line)) for line in (site.directory / "jobs.jsonl").read_text().splitlines()]
     with open_history(site.data_dir) as history:
         assert [history.find(str(run.job.id)) for run in runs] == runs
-    outlooks = store.Models(site.data_dir).foresee([run.job for run in runs])
+    predictions = store.Models(site.data_dir).predict([run.job for run in runs])
     expected = json.loads((site.directory / "bounds.json").read_text())
-    for outlook, bounds in zip(outlooks, expected, strict=True):
-        found = {name: estimate.log_bounds for name, estimate in outlook.estimates.items()}
+    for prediction, bounds in zip(predictions, expected, strict=True):
+        found = {name: estimate.log_bounds for name, estimate in prediction.estimates.items()}
         assert found == {name: pytest.approx(values, abs=1e-4) for name, values in bounds.items()}
     site.run("train")
 

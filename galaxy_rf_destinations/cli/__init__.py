@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from galaxy_rf_destinations.cli import admin, decisions, demo, evidence, experiments, learning, planning, serving
-from galaxy_rf_destinations.errors import InputError
+from galaxy_rf_destinations.core.errors import InputError
 
 
 class _Commands(click.Group):

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from galaxy_rf_destinations.cli.common import FILE, config_option, json_option, load, print_json, print_table, printable
-from galaxy_rf_destinations.errors import InputError
+from galaxy_rf_destinations.core.errors import InputError
 
 _EXAMPLES: dict[str, dict[str, Any]] = {
     "slurm": {"runner": "slurm", "native_specification": "--time=72:00:00 --mem=32768"},
@@ -31,7 +31,7 @@ job_conf_option = click.option("--job-conf", type=FILE, help="Galaxy's job_conf.
 @click.option("--runner", type=click.Choice(list(_EXAMPLES)), default="slurm", help="Without --job-conf: the runner.")
 def init(config_file: Path, job_conf: Path | None, data_dir: Path | None, names: tuple[str, ...], runner: str) -> None:
     """Write a first configuration, and print the block to add to job_conf.yml."""
-    from galaxy_rf_destinations.admin import job_conf as wiring
+    from galaxy_rf_destinations.galaxy import job_conf as wiring
 
     config_file = config_file.absolute()
     if job_conf:
@@ -83,7 +83,7 @@ def check(config_file: Path, job_conf: Path | None, galaxy_config: Path | None, 
 
     Exits with 0 if all is well, 1 on warnings and 2 on errors, as Nagios and Icinga expect.
     """
-    from galaxy_rf_destinations.admin import check as checks
+    from galaxy_rf_destinations.galaxy import check as checks
 
     try:
         findings = checks.check(load(config_file), config_file, checks.read_galaxy(job_conf, galaxy_config))
@@ -105,7 +105,7 @@ def check(config_file: Path, job_conf: Path | None, galaxy_config: Path | None, 
 @click.option("--use", "version", metavar="VERSION", help="Make this run live.")
 def models(config_file: Path, rollback: bool, version: str | None) -> None:
     """List the training runs, or go back to an earlier one. Handlers follow within a second."""
-    from galaxy_rf_destinations.training import publishing
+    from galaxy_rf_destinations.models import publishing
 
     data_dir = load(config_file).data_dir
     if rollback or version:

@@ -9,19 +9,19 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from galaxy_rf_destinations.cli.common import FILE, BadRows, config_option, load, printable
-from galaxy_rf_destinations.errors import InputError
+from galaxy_rf_destinations.core.errors import InputError
 
 if TYPE_CHECKING:
     from galaxy_rf_destinations.config import Config
-    from galaxy_rf_destinations.jobs import Job
-    from galaxy_rf_destinations.sizing.policy import Decision
-    from galaxy_rf_destinations.sizing.store import Models
+    from galaxy_rf_destinations.core.jobs import Job
+    from galaxy_rf_destinations.models.store import Models
+    from galaxy_rf_destinations.policy.decision import Decision
 
 _BATCH = 20_000
 
 
 def _models(config: "Config") -> "Models | None":
-    from galaxy_rf_destinations.sizing.store import Models
+    from galaxy_rf_destinations.models.store import Models
 
     try:
         return Models(config.data_dir, on_damage=_warn)
@@ -35,14 +35,14 @@ def _warn(problem: str) -> None:
 
 
 def decisions(jobs: Iterable["Job"], config: "Config", models: "Models | None") -> Iterator[tuple["Job", "Decision"]]:
-    from galaxy_rf_destinations.sizing.outlook import Outlook
-    from galaxy_rf_destinations.sizing.policy import decide
-    from galaxy_rf_destinations.sizing.store import NO_MODELS
+    from galaxy_rf_destinations.models.prediction import Prediction
+    from galaxy_rf_destinations.models.store import NO_MODELS
+    from galaxy_rf_destinations.policy.decision import decide
 
     remaining = iter(jobs)
     while batch := list(itertools.islice(remaining, _BATCH)):
-        outlooks = models.foresee(batch) if models else [Outlook(problem=NO_MODELS)] * len(batch)
-        yield from ((job, decide(job, config, outlook)) for job, outlook in zip(batch, outlooks, strict=True))
+        predictions = models.predict(batch) if models else [Prediction(problem=NO_MODELS)] * len(batch)
+        yield from ((job, decide(job, config, prediction)) for job, prediction in zip(batch, predictions, strict=True))
 
 
 @click.command()
@@ -72,17 +72,17 @@ def predict(files: tuple[Path, ...], config_file: Path) -> None:
 @click.option("--database", metavar="SOURCE", help="Look in Galaxy's database (a URL or galaxy.yml), not the history.")
 def explain(what: str, config_file: Path, job_id: str | None, database: str | None) -> None:
     """Say what is asked for one job, and why."""
-    from galaxy_rf_destinations.jobs import tool_family
-    from galaxy_rf_destinations.sizing import explanation
-    from galaxy_rf_destinations.sizing.policy import decide
+    from galaxy_rf_destinations.core.jobs import tool_family
+    from galaxy_rf_destinations.policy import explanation
+    from galaxy_rf_destinations.policy.decision import decide
 
     config = load(config_file)
     job, note = _from_file(Path(what), job_id) if Path(what).is_file() else _by_id(what, config, database)
     models = _models(config)
     _, decision = next(decisions([job], config, models))
     if circumstances := explanation.circumstances_in(note):
-        decision = decide(job, config, decision.outlook, circumstances)
-    model = models.tool(tool_family(job.tool_id)) if models and decision.outlook.estimates else None
+        decision = decide(job, config, decision.prediction, circumstances)
+    model = models.tool(tool_family(job.tool_id)) if models and decision.prediction.estimates else None
     lines = explanation.explain(job, decision, model, config.for_tool(job.tool_id).confidence)
     click.echo("\n".join(map(printable, lines + explanation.what_happened(note))))
 

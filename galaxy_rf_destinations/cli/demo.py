@@ -17,11 +17,11 @@ def demo(directory: Path) -> None:
     """Import, train, predict and report on a synthetic history, written to DIRECTORY."""
     import orjson
 
+    from galaxy_rf_destinations.core.jobs import tool_name
+    from galaxy_rf_destinations.core.units import MIB, format_duration, format_size
     from galaxy_rf_destinations.history.records import read_run
-    from galaxy_rf_destinations.jobs import tool_name
-    from galaxy_rf_destinations.sizing.store import Models
+    from galaxy_rf_destinations.models.store import Models
     from galaxy_rf_destinations.synthetic import synthetic_history
-    from galaxy_rf_destinations.units import MIB, format_duration, format_size
 
     click.echo("This history is synthetic: it shows how the product works, not how much a site would gain.\n")
     records = list(synthetic_history(_PAST_JOBS + _NEW_JOBS))

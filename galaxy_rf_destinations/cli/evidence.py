@@ -18,12 +18,12 @@ from galaxy_rf_destinations.cli.common import (
     progress,
     workers,
 )
-from galaxy_rf_destinations.units import DAY, format_moment, parse_size
+from galaxy_rf_destinations.core.units import DAY, format_moment, parse_size
 
 if TYPE_CHECKING:
     from galaxy_rf_destinations.config import Config
-    from galaxy_rf_destinations.evaluation.backtest import Backtest, Method
-    from galaxy_rf_destinations.evaluation.outcomes import Totals
+    from galaxy_rf_destinations.replay.backtest import Backtest, Method
+    from galaxy_rf_destinations.replay.outcomes import Totals
 
 _MOST_TOOLS = 15
 _RATES = [
@@ -70,8 +70,8 @@ def replayed(
     retrain_days: float | None = None,
     **what: Any,
 ) -> "Backtest":
-    from galaxy_rf_destinations.evaluation import backtest
     from galaxy_rf_destinations.history.store import open_history
+    from galaxy_rf_destinations.replay import backtest
 
     start, end = (moment.replace(tzinfo=timezone.utc).timestamp() if moment else None for moment in (since, until))
     with open_history(config.data_dir) as history:
@@ -91,9 +91,9 @@ def backtest(
     config_file: Path, factors: tuple[float, ...], quick: bool, verbose: bool, as_json: bool, **period: Any
 ) -> None:
     """Replay the history in time order, and compare our requests with four other ways to size jobs."""
-    from galaxy_rf_destinations.evaluation.backtest import METHOD_NAMES, OURS, RIVALS, SITE, SWEEP
-    from galaxy_rf_destinations.evaluation.coverage import coverage_by_group
-    from galaxy_rf_destinations.jobs import tool_name
+    from galaxy_rf_destinations.core.jobs import tool_name
+    from galaxy_rf_destinations.replay.backtest import METHOD_NAMES, OURS, RIVALS, SITE, SWEEP
+    from galaxy_rf_destinations.replay.coverage import coverage_by_group
 
     factors = tuple(sorted(set(factors))) or SWEEP
     result = replayed(load(config_file), **period, factors=factors, rivals=["percentile"] if quick else list(RIVALS))
@@ -147,8 +147,8 @@ def report(
     **cluster: Any,
 ) -> None:
     """Write one self-contained page on what the site would gain, and on what it has."""
-    from galaxy_rf_destinations.evaluation import track_record
     from galaxy_rf_destinations.history.store import open_history
+    from galaxy_rf_destinations.replay import track_record
 
     if not output and not prometheus:
         raise click.UsageError("give --output, --prometheus or both")

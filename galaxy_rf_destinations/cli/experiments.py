@@ -25,9 +25,9 @@ def simulate(
     **described: Any,
 ) -> None:
     """Replay jobs on a cluster, first in first out and with EASY backfill, under each way of sizing them."""
-    from galaxy_rf_destinations.evaluation import queues
-    from galaxy_rf_destinations.evaluation.backtest import METHOD_NAMES
-    from galaxy_rf_destinations.units import format_duration
+    from galaxy_rf_destinations.core.units import format_duration
+    from galaxy_rf_destinations.replay import queues
+    from galaxy_rf_destinations.replay.backtest import METHOD_NAMES
 
     if swf:
         workload, cluster, never_ran = queues.read_swf(swf)
@@ -76,8 +76,9 @@ def compare(
     A TABLE is a CSV or TSV file like the paper's own: a row for each job, with a column for runtime or
     memory.max_usage_in_bytes, and features in the others.
     """
-    from galaxy_rf_destinations.evaluation import baselines, datasets, experiments
-    from galaxy_rf_destinations.jobs import format_amount
+    from galaxy_rf_destinations.core.jobs import format_amount
+    from galaxy_rf_destinations.replay import baselines
+    from galaxy_rf_destinations.research import datasets, experiments
 
     if tables:
         chosen = list(map(datasets.from_table, tables))

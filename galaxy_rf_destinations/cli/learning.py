@@ -10,7 +10,7 @@ import click
 from galaxy_rf_destinations.cli.common import BadRows, config_option, load, print_table, progress, workers
 
 if TYPE_CHECKING:
-    from galaxy_rf_destinations.jobs import Run
+    from galaxy_rf_destinations.core.jobs import Run
     from galaxy_rf_destinations.training.run import TrainingRun
 
 
@@ -73,7 +73,7 @@ def train(config_file: Path, full: bool, processes: int | None, dask: str | None
 
 
 def _summarise(result: "TrainingRun", verbose: bool) -> None:
-    from galaxy_rf_destinations.jobs import RESOURCES
+    from galaxy_rf_destinations.core.jobs import RESOURCES
 
     summaries = result.summaries
     if verbose:

@@ -17,7 +17,7 @@ from galaxy_rf_destinations.cli.common import (
     printable,
     workers,
 )
-from galaxy_rf_destinations.units import format_duration, format_moment, parse_duration
+from galaxy_rf_destinations.core.units import format_duration, format_moment, parse_duration
 
 if TYPE_CHECKING:
     from galaxy_rf_destinations.workload.forecast import Forecast, Ranged
@@ -122,7 +122,7 @@ def _ranged(ranged: "Ranged") -> str:
 @json_option
 def clusters(config_file: Path | None, trace: Path | None, plain: bool, requested: bool, as_json: bool) -> None:
     """Find the site's classes of job, and propose environments for them."""
-    from galaxy_rf_destinations.admin.job_conf import to_yaml
+    from galaxy_rf_destinations.galaxy.job_conf import to_yaml
     from galaxy_rf_destinations.workload import clusters as clustering
     from galaxy_rf_destinations.workload import job_table
 

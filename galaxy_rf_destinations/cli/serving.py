@@ -23,7 +23,7 @@ def serve(config_file: Path, host: str, port: int, token_file: Path | None) -> N
         from galaxy_rf_destinations.service.guard import is_loopback
     except ImportError:
         raise click.ClickException("serve needs this package's service extra") from None
-    from galaxy_rf_destinations.text_files import open_lines
+    from galaxy_rf_destinations.history.text_files import open_lines
 
     token = None
     if token_file:

@@ -13,12 +13,12 @@ from sqlalchemy import URL, ColumnElement, Connection, NullPool, bindparam, crea
 from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
 from galaxy_rf_destinations.config import read_yaml
-from galaxy_rf_destinations.errors import InputError
+from galaxy_rf_destinations.core.errors import InputError
+from galaxy_rf_destinations.core.jobs import Run
+from galaxy_rf_destinations.core.units import HOUR
 from galaxy_rf_destinations.history import galaxy_tables as galaxy
 from galaxy_rf_destinations.history.records import METRICS, Record, read_run
 from galaxy_rf_destinations.history.store import FINISHED_STATES, History
-from galaxy_rf_destinations.jobs import Run
-from galaxy_rf_destinations.units import HOUR
 
 PAGE = 2000
 # Transactions commit out of order, and the handlers' clocks differ.

@@ -4,7 +4,7 @@ import re
 import warnings
 from datetime import datetime, timezone
 
-from galaxy_rf_destinations.errors import InputError
+from galaxy_rf_destinations.core.errors import InputError
 
 _EPOCH_SECONDS = re.compile(r"\d{9,10}(\.\d+)?")
 _YEAR_FIRST = re.compile(r"\d{4}")

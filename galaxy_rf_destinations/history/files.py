@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 import orjson
 
-from galaxy_rf_destinations.errors import InputError
+from galaxy_rf_destinations.core.errors import InputError
 from galaxy_rf_destinations.history.records import METRICS, Record
-from galaxy_rf_destinations.text_files import MAX_TITLE_LINES, open_lines, plain_name, read_table
+from galaxy_rf_destinations.history.text_files import MAX_TITLE_LINES, open_lines, plain_name, read_table
 
 T = TypeVar("T")
 Row = tuple[int, Record | InputError]  # with its line number

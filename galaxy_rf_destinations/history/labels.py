@@ -4,9 +4,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from galaxy_rf_destinations.jobs import Amounts, Resource, Run
-from galaxy_rf_destinations.sizing.note import attempts_in, plan_in
-from galaxy_rf_destinations.units import DAY, MIB, UNLIMITED
+from galaxy_rf_destinations.core.jobs import Amounts, Resource, Run
+from galaxy_rf_destinations.core.units import DAY, MIB, UNLIMITED
+from galaxy_rf_destinations.policy.note import attempts_in, plan_in
 
 NOT_RUN_HERE = "cached or imported"
 USER_DEFINED = "user-defined tool"

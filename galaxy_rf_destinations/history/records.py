@@ -9,10 +9,10 @@ from typing import Any
 
 import orjson
 
-from galaxy_rf_destinations import slurm
-from galaxy_rf_destinations.errors import InputError
+from galaxy_rf_destinations.core.errors import InputError
+from galaxy_rf_destinations.core.jobs import Amounts, Cause, Input, Job, Run, distinct_inputs
 from galaxy_rf_destinations.history.dates import parse_date
-from galaxy_rf_destinations.jobs import Amounts, Cause, Input, Job, Run, distinct_inputs
+from galaxy_rf_destinations.schedulers import slurm
 
 Record = Mapping[str, Any]
 

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import orjson
 
-from galaxy_rf_destinations.directories import make_public_directory
-from galaxy_rf_destinations.errors import InputError
-from galaxy_rf_destinations.jobs import Input, Job, Run, tool_family
-from galaxy_rf_destinations.sizing.note import attempts_in
-from galaxy_rf_destinations.units import DAY
+from galaxy_rf_destinations.core.directories import make_public_directory
+from galaxy_rf_destinations.core.errors import InputError
+from galaxy_rf_destinations.core.jobs import Input, Job, Run, tool_family
+from galaxy_rf_destinations.core.units import DAY
+from galaxy_rf_destinations.policy.note import attempts_in
 
 FORMAT_VERSION = 1
 FINISHED_STATES = ("ok", "error")

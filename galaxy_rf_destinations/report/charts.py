@@ -12,11 +12,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from scipy.cluster import hierarchy
 
-from galaxy_rf_destinations.evaluation.coverage import Coverage
-from galaxy_rf_destinations.jobs import Resource
+from galaxy_rf_destinations.core.jobs import Resource
+from galaxy_rf_destinations.core.units import HOUR
+from galaxy_rf_destinations.models.forest import Floats
+from galaxy_rf_destinations.replay.coverage import Coverage
 from galaxy_rf_destinations.report.findings import Savings
-from galaxy_rf_destinations.sizing.forest import Floats
-from galaxy_rf_destinations.units import HOUR
 from galaxy_rf_destinations.workload.clusters import Clustering
 from galaxy_rf_destinations.workload.forecast import Forecast
 from galaxy_rf_destinations.workload.job_table import JobTable

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from galaxy_rf_destinations.evaluation.backtest import OURS, SITE, Method, ToolReplay
-from galaxy_rf_destinations.evaluation.outcomes import Totals
+from galaxy_rf_destinations.core.jobs import RESOURCES, Resource, tool_name
 from galaxy_rf_destinations.history.labels import BAD_METRICS
-from galaxy_rf_destinations.jobs import RESOURCES, Resource, tool_name
+from galaxy_rf_destinations.replay.backtest import OURS, SITE, Method, ToolReplay
+from galaxy_rf_destinations.replay.outcomes import Totals
 from galaxy_rf_destinations.training.tool import FittedTool
 
 # A factor is recommended if it stays within these, beyond what the site's own requests cost.

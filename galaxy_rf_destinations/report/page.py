@@ -7,16 +7,16 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from galaxy_rf_destinations.admin.job_conf import to_yaml
 from galaxy_rf_destinations.config import Config
-from galaxy_rf_destinations.errors import InputError
-from galaxy_rf_destinations.evaluation import queues
-from galaxy_rf_destinations.evaluation.backtest import METHOD_NAMES, SWEEP, Backtest
-from galaxy_rf_destinations.evaluation.coverage import coverage_by_group
-from galaxy_rf_destinations.evaluation.track_record import Week
+from galaxy_rf_destinations.core.errors import InputError
+from galaxy_rf_destinations.core.units import HOUR, format_duration, format_moment
+from galaxy_rf_destinations.galaxy.job_conf import to_yaml
+from galaxy_rf_destinations.replay import queues
+from galaxy_rf_destinations.replay.backtest import METHOD_NAMES, SWEEP, Backtest
+from galaxy_rf_destinations.replay.coverage import coverage_by_group
+from galaxy_rf_destinations.replay.track_record import Week
 from galaxy_rf_destinations.report import charts, findings
 from galaxy_rf_destinations.synthetic import is_synthetic
-from galaxy_rf_destinations.units import HOUR, format_duration, format_moment
 from galaxy_rf_destinations.workload import clusters, forecast, job_table, series
 
 _MOST_SIMULATED = 100_000

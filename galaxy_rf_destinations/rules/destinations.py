@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from galaxy_rf_destinations.dispatch import rule
+from galaxy_rf_destinations.galaxy import rule
 
 
 def tailor(app: Any, job: Any, tool: Any, job_wrapper: Any, referrer: Any) -> Any:

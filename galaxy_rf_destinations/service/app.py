@@ -11,11 +11,11 @@ from fastapi.responses import JSONResponse, PlainTextResponse
 from fastapi.security import HTTPBearer
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
+from galaxy_rf_destinations.models.live import LiveSite
+from galaxy_rf_destinations.models.publishing import trained_at
+from galaxy_rf_destinations.policy.decision import decide
 from galaxy_rf_destinations.service.guard import guarded_route
 from galaxy_rf_destinations.service.schemas import MAX_BATCH, Estimate, Health, Job, Problem
-from galaxy_rf_destinations.sizing.live import LiveSite
-from galaxy_rf_destinations.sizing.policy import decide
-from galaxy_rf_destinations.training.publishing import trained_at
 
 _REFUSALS = {401: "No valid token", 403: "Not sent to localhost", 413: "Too large", 422: "Not a valid job"}
 
@@ -35,7 +35,7 @@ def create_app(config_file: Path, token: str | None = None) -> FastAPI:
             site.refresh()
             jobs = [one.as_job() for one in asked]
             decisions = [
-                decide(job, site.config, outlook) for job, outlook in zip(jobs, site.foresee(jobs), strict=True)
+                decide(job, site.config, prediction) for job, prediction in zip(jobs, site.predict(jobs), strict=True)
             ]
         for labels, count in Tally(item for decision in decisions for item in decision.source.items()).items():
             decided.labels(*labels).inc(count)

@@ -4,11 +4,11 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
 
-from galaxy_rf_destinations import jobs
-from galaxy_rf_destinations.jobs import RESOURCES, Resource
-from galaxy_rf_destinations.sizing.explanation import RANGE_FACTOR
-from galaxy_rf_destinations.sizing.features import MAX_DEPTH
-from galaxy_rf_destinations.sizing.policy import Decision, Source
+from galaxy_rf_destinations.core import jobs
+from galaxy_rf_destinations.core.jobs import RESOURCES, Resource
+from galaxy_rf_destinations.models.features import MAX_DEPTH
+from galaxy_rf_destinations.policy.decision import Decision, Source
+from galaxy_rf_destinations.policy.explanation import RANGE_FACTOR
 
 MAX_BATCH = 1000
 Text = Annotated[str, Field(max_length=1000)]
@@ -93,7 +93,7 @@ class Estimate(BaseModel):
                 name: round(decision.likely(resource, factor) or 0, 2)
                 for name, factor in (("likely", 0), ("low", -RANGE_FACTOR), ("high", RANGE_FACTOR))
             }
-            for resource in decision.outlook.estimates
+            for resource in decision.prediction.estimates
         }
         return cls.model_validate(
             {
@@ -103,7 +103,7 @@ class Estimate(BaseModel):
                 "source": decision.source,
                 "ranges": ranges,
                 "reasons": {name: [step.why for step in decision.steps if step.resource == name] for name in RESOURCES},
-                "model_version": decision.outlook.model_version or None,
+                "model_version": decision.prediction.model_version or None,
             }
         )
 

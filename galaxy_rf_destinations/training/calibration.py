@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 from sklearn.tree import ExtraTreeRegressor
 
 from galaxy_rf_destinations.config import DEFAULT_FLOORS
-from galaxy_rf_destinations.jobs import RESOURCES, Resource
-from galaxy_rf_destinations.sizing.forest import Floats, Forest
-from galaxy_rf_destinations.sizing.model import Calibration
-from galaxy_rf_destinations.sizing.outlook import FACTORS
+from galaxy_rf_destinations.core.jobs import RESOURCES, Resource
+from galaxy_rf_destinations.models.forest import Floats, Forest
+from galaxy_rf_destinations.models.model import Calibration
+from galaxy_rf_destinations.models.prediction import FACTORS
 from galaxy_rf_destinations.training.estimator import Trials
 from galaxy_rf_destinations.training.export import export_forest
 from galaxy_rf_destinations.training.statistics import LEVELS, effective_count, weighted_quantiles

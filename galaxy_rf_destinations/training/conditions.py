@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from galaxy_rf_destinations.sizing.forest import Floats
-from galaxy_rf_destinations.sizing.outlook import Conditions
+from galaxy_rf_destinations.models.forest import Floats
+from galaxy_rf_destinations.models.prediction import Conditions
 
 _SIZE_STEP = 0.35  # about 1.4 times
 _SHARES = np.linspace(0, 1, 51)

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from scipy.optimize import isotonic_regression
 from sklearn.tree import ExtraTreeRegressor
 
-from galaxy_rf_destinations.sizing.features import RECENCY, Encoder, Matrix
-from galaxy_rf_destinations.sizing.forest import Floats, Forest, Indices
-from galaxy_rf_destinations.sizing.model import Estimator, Evidence, SizeCurve
-from galaxy_rf_destinations.sizing.outlook import Conditions
+from galaxy_rf_destinations.models.features import RECENCY, Encoder, Matrix
+from galaxy_rf_destinations.models.forest import Floats, Forest, Indices
+from galaxy_rf_destinations.models.model import Estimator, Evidence, SizeCurve
+from galaxy_rf_destinations.models.prediction import Conditions
 from galaxy_rf_destinations.training.export import export_forest
 from galaxy_rf_destinations.training.statistics import LEVELS, weighted_quantiles
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from galaxy_rf_destinations.sizing.forest import Forest
+from galaxy_rf_destinations.models.forest import Forest
 
 
 def export_forest(estimators: Sequence[Any]) -> Forest:

@@ -11,19 +11,18 @@ from typing import Any
 from joblib import delayed
 
 from galaxy_rf_destinations.config import Config
-from galaxy_rf_destinations.errors import InputError
+from galaxy_rf_destinations.core.errors import InputError
+from galaxy_rf_destinations.core.jobs import Resource
+from galaxy_rf_destinations.core.units import DAY
 from galaxy_rf_destinations.history.store import ToolHistory, open_history
-from galaxy_rf_destinations.jobs import Resource
-from galaxy_rf_destinations.sizing import store
-from galaxy_rf_destinations.sizing.model import BORROWED
-from galaxy_rf_destinations.sizing.packing import pack
-from galaxy_rf_destinations.training import publishing
+from galaxy_rf_destinations.models import publishing, store
+from galaxy_rf_destinations.models.model import BORROWED
+from galaxy_rf_destinations.models.packing import pack
 from galaxy_rf_destinations.training.calibration import calibrate_tools
 from galaxy_rf_destinations.training.estimator import Trials
 from galaxy_rf_destinations.training.parallel import Progress, in_parallel
 from galaxy_rf_destinations.training.sharing import read_lent
 from galaxy_rf_destinations.training.tool import SATURATED, FittedTool, Summary, fit_tool
-from galaxy_rf_destinations.units import DAY
 
 # A tool with new runs is refitted once they are this share of what it learned from, or its model is this old.
 REFIT_SHARE = 0.05

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from galaxy_rf_destinations.core.jobs import RESOURCES, Amounts, Resource, Run
 from galaxy_rf_destinations.history import labels
 from galaxy_rf_destinations.history.labels import Usage, measure
-from galaxy_rf_destinations.jobs import RESOURCES, Amounts, Resource, Run
-from galaxy_rf_destinations.sizing.forest import Floats
+from galaxy_rf_destinations.models.forest import Floats
 
 # A killed job needed more than it had, and nothing says how much more.
 KILLED_NEEDED = 1.5

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from galaxy_rf_destinations.config import ToolSettings, Training
-from galaxy_rf_destinations.errors import InputError
-from galaxy_rf_destinations.jobs import Job
-from galaxy_rf_destinations.sizing.features import PARAMETER, TOTAL_SIZE, Encoder, Features, read_features, token
+from galaxy_rf_destinations.core.errors import InputError
+from galaxy_rf_destinations.core.jobs import Job
+from galaxy_rf_destinations.models.features import PARAMETER, TOTAL_SIZE, Encoder, Features, read_features, token
 
 MAX_FEATURES = 120
 # The paper's list. `id` must be a whole word, so that `grid` and `hybrid` stay.

@@ -7,15 +7,15 @@ from typing import NamedTuple
 from joblib import delayed
 
 from galaxy_rf_destinations.config import Config
-from galaxy_rf_destinations.errors import InputError
+from galaxy_rf_destinations.core.errors import InputError
+from galaxy_rf_destinations.core.jobs import Input, Job, Run
 from galaxy_rf_destinations.history.store import open_history
-from galaxy_rf_destinations.jobs import Input, Job, Run
-from galaxy_rf_destinations.sizing import store
-from galaxy_rf_destinations.sizing.model import BORROWED, Calibration, ToolModel
-from galaxy_rf_destinations.sizing.packing import Packed, pack
+from galaxy_rf_destinations.models import store
+from galaxy_rf_destinations.models.model import BORROWED, Calibration, ToolModel
+from galaxy_rf_destinations.models.packing import Packed, pack
+from galaxy_rf_destinations.models.publishing import write_atomically
 from galaxy_rf_destinations.training.calibration import calibrate_tools
 from galaxy_rf_destinations.training.parallel import in_parallel
-from galaxy_rf_destinations.training.publishing import write_atomically
 from galaxy_rf_destinations.training.tool import FittedTool, fit_tool
 
 FEWEST_RUNS = 30  # with fewer, a leaf could stand for one person's job
@@ -71,10 +71,10 @@ def read_lent(path: Path) -> Lent:
         tools = {}
         for tool, fields in packed.plain["tools"].items():
             model = _memory_only(packed.tool_model(fields))
-            [outlook] = model.foresee(
+            [prediction] = model.predict(
                 [Job(0, tool, inputs=(Input("input", None, 2**20),))], {BORROWED: calibration}, ""
             )
-            if not outlook.estimates["memory"].at(0, 1) > 0:
+            if not prediction.estimates["memory"].at(0, 1) > 0:
                 raise InputError("a model in it gives no estimate")
             tools[tool] = model
     return Lent(tools, calibration)

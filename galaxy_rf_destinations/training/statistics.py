@@ -5,8 +5,8 @@ from statistics import NormalDist
 
 import numpy as np
 
-from galaxy_rf_destinations.sizing.forest import Floats
-from galaxy_rf_destinations.sizing.outlook import FACTORS
+from galaxy_rf_destinations.models.forest import Floats
+from galaxy_rf_destinations.models.prediction import FACTORS
 
 LEVELS = np.array([NormalDist().cdf(factor) for factor in FACTORS])
 

@@ -8,16 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from galaxy_rf_destinations.config import Config, Training
-from galaxy_rf_destinations.jobs import RESOURCES, Resource, Run
-from galaxy_rf_destinations.sizing.features import token
-from galaxy_rf_destinations.sizing.forest import Floats
-from galaxy_rf_destinations.sizing.model import ToolModel
-from galaxy_rf_destinations.sizing.outlook import Conditions
+from galaxy_rf_destinations.core.jobs import RESOURCES, Resource, Run
+from galaxy_rf_destinations.core.units import DAY
+from galaxy_rf_destinations.models.features import token
+from galaxy_rf_destinations.models.forest import Floats
+from galaxy_rf_destinations.models.model import ToolModel
+from galaxy_rf_destinations.models.prediction import Conditions
 from galaxy_rf_destinations.training.conditions import fit_conditions
 from galaxy_rf_destinations.training.estimator import Examples, Recency, Trials, fit_with_trials
 from galaxy_rf_destinations.training.samples import Samples, collect
 from galaxy_rf_destinations.training.screening import learnable_features, screen
-from galaxy_rf_destinations.units import DAY
 
 # Differences below these are noise that no request depends on.
 SMALLEST_USE: dict[Resource, float] = {"walltime": 10, "memory": 128, "cores": 0.25}

@@ -8,10 +8,10 @@ from scipy.cluster import hierarchy
 from sklearn.cluster import Birch
 from sklearn.metrics import davies_bouldin_score, silhouette_score
 
-from galaxy_rf_destinations.errors import InputError
-from galaxy_rf_destinations.jobs import Resource, format_amount, tool_name
-from galaxy_rf_destinations.sizing.forest import Floats, Indices
-from galaxy_rf_destinations.units import DAY, HOUR, MINUTE, format_duration, format_size
+from galaxy_rf_destinations.core.errors import InputError
+from galaxy_rf_destinations.core.jobs import Resource, format_amount, tool_name
+from galaxy_rf_destinations.core.units import DAY, HOUR, MINUTE, format_duration, format_size
+from galaxy_rf_destinations.models.forest import Floats, Indices
 from galaxy_rf_destinations.workload.job_table import JobTable
 
 CLASS_COUNTS = range(3, 13)

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from galaxy_rf_destinations.errors import InputError
-from galaxy_rf_destinations.sizing.forest import Floats
+from galaxy_rf_destinations.core.errors import InputError
+from galaxy_rf_destinations.models.forest import Floats
 from galaxy_rf_destinations.workload import forecasters
 from galaxy_rf_destinations.workload.forecasters import Forecaster, origins_between, typical, windows
 from galaxy_rf_destinations.workload.series import Series

@@ -9,8 +9,8 @@ import numpy as np
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import LinearRegression
 
-from galaxy_rf_destinations.sizing.forest import Floats, Indices
-from galaxy_rf_destinations.units import DAY
+from galaxy_rf_destinations.core.units import DAY
+from galaxy_rf_destinations.models.forest import Floats, Indices
 from galaxy_rf_destinations.workload.series import Series
 
 Predict = Callable[[Series, Indices], Floats]

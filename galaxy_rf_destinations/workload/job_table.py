@@ -11,16 +11,16 @@ import numpy as np
 from joblib import delayed
 
 from galaxy_rf_destinations.config import Config
-from galaxy_rf_destinations.errors import InputError
+from galaxy_rf_destinations.core.errors import InputError
+from galaxy_rf_destinations.core.jobs import RESOURCES, Resource
+from galaxy_rf_destinations.core.units import HOUR, MIB
 from galaxy_rf_destinations.history.labels import measure, site_allocation
 from galaxy_rf_destinations.history.store import open_history
-from galaxy_rf_destinations.jobs import RESOURCES, Resource
-from galaxy_rf_destinations.sizing import store
-from galaxy_rf_destinations.sizing.forest import Floats, Indices
-from galaxy_rf_destinations.sizing.outlook import Outlook
-from galaxy_rf_destinations.sizing.policy import Circumstances, decide
+from galaxy_rf_destinations.models import store
+from galaxy_rf_destinations.models.forest import Floats, Indices
+from galaxy_rf_destinations.models.prediction import Prediction
+from galaxy_rf_destinations.policy.decision import Circumstances, decide
 from galaxy_rf_destinations.training.parallel import in_parallel
-from galaxy_rf_destinations.units import HOUR, MIB
 from galaxy_rf_destinations.workload.series import read_trace
 
 MOST_JOBS = 1_000_000  # the latest
@@ -89,14 +89,14 @@ def _rows(config: Config, version: str | None, tool: str, since: float) -> tuple
         remaining = history.runs(tool, since)
         while runs := list(itertools.islice(remaining, _BATCH)):
             jobs = [run.job for run in runs]
-            outlooks = _models(config.data_dir, version).foresee(jobs) if version else [Outlook()] * len(jobs)
+            predictions = _models(config.data_dir, version).predict(jobs) if version else [Prediction()] * len(jobs)
             rows = []
-            for run, job, outlook in zip(runs, jobs, outlooks, strict=True):
+            for run, job, prediction in zip(runs, jobs, predictions, strict=True):
                 created, usage = job.created or 0, measure(run)
                 before, burst = latest.get(job.user, (-math.inf, 0))
                 latest[job.user] = created, burst if created - before <= _BURST_GAP_SECONDS else len(bursts)
                 bursts.append(latest[job.user][1])
-                request = decide(job, config, outlook, Circumstances(stated=site_allocation(run, usage))).resources
+                request = decide(job, config, prediction, Circumstances(stated=site_allocation(run, usage))).resources
                 core_hours = usage.used.get("walltime", 0) * usage.given.get("cores", 1) / HOUR
                 used = (usage.used.get(name, math.nan) for name in RESOURCES)
                 rows.append((created, 0, job.input_bytes() / MIB, core_hours, *request, *used))

@@ -4,8 +4,8 @@ import os
 
 import numpy as np
 
-from galaxy_rf_destinations.sizing.forest import Floats, Indices
-from galaxy_rf_destinations.units import DAY
+from galaxy_rf_destinations.core.units import DAY
+from galaxy_rf_destinations.models.forest import Floats, Indices
 from galaxy_rf_destinations.workload.forecasters import Predict, lags_for, origins_between, typical, windows
 from galaxy_rf_destinations.workload.series import Series
 

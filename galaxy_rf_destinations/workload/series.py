@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from galaxy_rf_destinations.config import Config
-from galaxy_rf_destinations.errors import InputError
+from galaxy_rf_destinations.core.errors import InputError
+from galaxy_rf_destinations.core.units import DAY
 from galaxy_rf_destinations.history.labels import measure, site_allocation
 from galaxy_rf_destinations.history.store import open_history
-from galaxy_rf_destinations.sizing.forest import Floats
-from galaxy_rf_destinations.text_files import open_lines, read_table
-from galaxy_rf_destinations.units import DAY
+from galaxy_rf_destinations.history.text_files import open_lines, read_table
+from galaxy_rf_destinations.models.forest import Floats
 
 MOST_SLOTS = 20_000  # older ones say little about tomorrow
 TRACE_COLUMNS = ("arrival_us", "tasks", "cpu", "memory", "disk")

@@ -18,7 +18,7 @@ from in_process_galaxy import SAMPLES, sample_job_conf
 from servers import API_KEY, Galaxy, PostgreSQL, Slurm, wait_for
 from sites import Site
 
-from galaxy_rf_destinations.sizing.live import REFRESH_SECONDS
+from galaxy_rf_destinations.models.live import REFRESH_SECONDS
 
 TOOL = """
 <tool id="{name}" name="{name}" version="1" profile="22.05">

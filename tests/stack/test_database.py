@@ -4,7 +4,7 @@ import pytest
 from in_process_galaxy import Galaxy
 from sqlalchemy import text
 
-from galaxy_rf_destinations.errors import InputError
+from galaxy_rf_destinations.core.errors import InputError
 from galaxy_rf_destinations.history import database
 
 

@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from galaxy_rf_destinations import slurm as options
-from galaxy_rf_destinations.jobs import Resources
+from galaxy_rf_destinations.core.jobs import Resources
+from galaxy_rf_destinations.schedulers import slurm as options
 
 FALLBACK = (72 * 60, 32768, 4)
 

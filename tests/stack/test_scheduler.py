@@ -3,7 +3,7 @@
 import numpy as np
 from servers import wait_for
 
-from galaxy_rf_destinations.evaluation.scheduler import ATTEMPT_FIELDS, Cluster, start_times
+from galaxy_rf_destinations.replay.scheduler import ATTEMPT_FIELDS, Cluster, start_times
 
 GB = 1024
 # Minutes asked for, memory, cores, and seconds really run. The node has 64 cores and 512 GB.

@@ -1,1 +1,0 @@
-"""Setting a site up, and checking that it stays set up."""

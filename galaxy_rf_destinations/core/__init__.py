@@ -1,0 +1,1 @@
+"""Jobs, attempts and amounts: the words that every other package uses."""

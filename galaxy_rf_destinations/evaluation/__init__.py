@@ -1,1 +1,0 @@
-"""How well sizing works, on a history replayed in time order."""

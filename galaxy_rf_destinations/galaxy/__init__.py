@@ -1,0 +1,1 @@
+"""All that knows the objects and the configuration files of Galaxy."""

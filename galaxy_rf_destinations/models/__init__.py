@@ -1,0 +1,1 @@
+"""Trained models: features, forests as arrays, their store, and what they predict."""

@@ -1,0 +1,164 @@
+"""Reading trained models.
+
+    models/live                 the version in use
+    models/runs/VERSION.json    what one training run is made of
+    models/files/DIGEST.npz     one tool's model, or the calibration
+
+Every name but `live` carries a digest of its content, so damage is noticed and a run never changes.
+"""
+
+import hashlib
+import re
+import stat
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from galaxy_rf_destinations.core.errors import InputError
+from galaxy_rf_destinations.core.jobs import Job, tool_family
+from galaxy_rf_destinations.models.model import Calibration, ToolModel
+from galaxy_rf_destinations.models.packing import Packed
+from galaxy_rf_destinations.models.prediction import Prediction
+
+FORMAT_VERSION = 1
+MAX_FILE_BYTES = 256 * 2**20
+VERSION_NAME = re.compile(r"\d{8}T\d{6}\.\d{3}Z-([0-9a-f]{8})")
+
+NO_MODEL = "the tool has too little history for a model"
+NO_MODELS = "there are no usable models"
+UNREADABLE = "the tool's model cannot be read"
+
+
+def digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
+def live_path(data_dir: Path) -> Path:
+    return data_dir / "models" / "live"
+
+
+def manifest_path(data_dir: Path, version: str) -> Path:
+    return data_dir / "models" / "runs" / f"{version}.json"
+
+
+def file_path(data_dir: Path, name: str) -> Path:
+    return data_dir / "models" / "files" / f"{name}.npz"
+
+
+def live_version(data_dir: Path) -> str:
+    path = live_path(data_dir)
+    if not path.exists():
+        raise InputError(f"there are no models in {data_dir}; run galaxy-rf train")
+    with reading(path) as data:
+        version = data.decode().strip()
+        if not VERSION_NAME.fullmatch(version):
+            raise InputError("it does not name a training run")
+    return version
+
+
+def read_manifest(data_dir: Path, version: str) -> dict[str, Any]:
+    with reading(manifest_path(data_dir, version)) as data:
+        manifest: dict[str, Any] = orjson.loads(data)
+        newer = manifest["format_version"] > FORMAT_VERSION
+        if not newer and not digest(data).startswith(version[-8:]):
+            raise InputError("it was changed after training")
+    if newer:
+        raise InputError(
+            f"the models of {version} have format version {manifest['format_version']}, and this release reads up to "
+            f"{FORMAT_VERSION}; upgrade galaxy-rf-destinations, or train again with this release"
+        )
+    return manifest
+
+
+@contextmanager
+def unpacking(data_dir: Path, name: str) -> Iterator[Packed]:
+    with reading(file_path(data_dir, name)) as data:
+        if digest(data) != name:
+            raise InputError("it was changed after training")
+        yield Packed(data)
+
+
+@contextmanager
+def reading(path: Path, fix: str = "run galaxy-rf train") -> Iterator[bytes]:
+    try:
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode) or status.st_size > MAX_FILE_BYTES:
+            raise InputError("it is not a regular file of a model's size")
+        yield path.read_bytes()
+    except Exception as error:  # a foreign file can fail in any way
+        cause = error.strerror if isinstance(error, OSError) and error.strerror else error
+        raise InputError(f"{path} is unusable ({cause}); {fix}") from None
+
+
+def predict(
+    jobs: Sequence[Job],
+    model_for: Callable[[str], ToolModel | str],
+    calibrations: Mapping[str, Calibration],
+    version: str = "",
+) -> list[Prediction]:
+    """`model_for` gives a tool's model, or the reason why there is none."""
+    places = defaultdict(list)
+    for place, job in enumerate(jobs):
+        places[None if job.user_defined else tool_family(job.tool_id)].append(place)
+    predictions: dict[int, Prediction] = {}
+    for tool, its_places in places.items():
+        model = "a user-defined tool never borrows a model" if tool is None else model_for(tool)
+        if isinstance(model, str):
+            predictions.update(dict.fromkeys(its_places, Prediction(problem=model, model_version=version)))
+        else:
+            found = model.predict([jobs[place] for place in its_places], calibrations, version)
+            predictions.update(zip(its_places, found, strict=True))
+    return [predictions[place] for place in range(len(jobs))]
+
+
+class Models:
+    """One training run. A tool's model is read when it is first needed.
+
+    A damaged one raises InputError or, given `on_damage`, is reported to that and leaves its jobs without estimates.
+    """
+
+    def __init__(
+        self, data_dir: Path, version: str | None = None, on_damage: Callable[[str], None] | None = None
+    ) -> None:
+        self.data_dir, self.version, self._on_damage = data_dir, version or live_version(data_dir), on_damage
+        manifest = read_manifest(data_dir, self.version)
+        self.files: dict[str, list[str]] = {}  # a tool's own model, a borrowed one, or both
+        own = {tool: entry["model"] for tool, entry in manifest["tools"].items() if entry["model"]}
+        for tool, name in (*own.items(), *manifest["borrowed"].items()):
+            self.files.setdefault(tool, []).append(name)
+        with unpacking(data_dir, manifest["calibration"]) as packed:
+            self.calibrations = packed.calibrations()
+        self._loaded: dict[str, ToolModel] = {}
+
+    def needs_loading(self, tool: str) -> bool:
+        return tool in self.files and tool not in self._loaded
+
+    def tool(self, tool: str) -> ToolModel | None:
+        if self.needs_loading(tool):
+            parts = []
+            for name in self.files[tool]:
+                with unpacking(self.data_dir, name) as packed:
+                    parts.append(packed.tool_model())
+            self._loaded[tool] = replace(parts[0], estimators=parts[0].estimators | parts[-1].estimators)
+        return self._loaded.get(tool)
+
+    def load_all(self) -> None:
+        for tool in self.files:
+            self.tool(tool)
+
+    def predict(self, jobs: Sequence[Job]) -> list[Prediction]:
+        return predict(jobs, self._model_for, self.calibrations, self.version)
+
+    def _model_for(self, tool: str) -> ToolModel | str:
+        try:
+            return self.tool(tool) or NO_MODEL
+        except InputError as error:
+            if self._on_damage is None:
+                raise
+            self._on_damage(str(error))
+            return UNREADABLE

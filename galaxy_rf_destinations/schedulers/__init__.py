@@ -1,0 +1,1 @@
+"""All that knows the syntax of a scheduler."""
