@@ -9,6 +9,15 @@ mode: enforce
 # The share of jobs that are enforced. The others are shadowed.
 enforce_share: 1.0
 
+# What is sized. Anything else stays as the site has it.
+resources: [walltime, memory, cores]
+
+# when_waiting submits with the site's own time, and offers Slurm ours only once the job has waited a minute.
+walltime_limit: always
+
+# Whether a tool's own error is worth one run with the site's request, if we had changed its memory or cores.
+retry_tool_errors: true
+
 # The margin, in standard deviations: 1 covers 84% of jobs, 2 covers 97.7% and 3 covers 99.9%.
 # One number sets all three. A change needs no retraining.
 confidence_factor: {walltime: 2.2, memory: 1.25, cores: 2.0}
@@ -16,11 +25,13 @@ confidence_factor: {walltime: 2.2, memory: 1.25, cores: 2.0}
 # Added to a memory estimate, but never more than twice that estimate.
 memory_headroom: 2GB
 
-# For a job without an estimate, where its environment in job_conf.yml states no amount.
-fallback: {walltime: 72h, memory: 32GB, cores: 1}
+# For a job without an estimate, where its environment states no amount. By default that stays unstated.
+fallback:
+  # walltime: 72h
+  # memory: 32GB
 
 limits:
-  # No attempt gets more. Each defaults to the job's fallback.
+  # No attempt gets more. Each defaults to what the site asks for the job today.
   # max_walltime: 72h
   # max_memory: 32GB
   # max_cores: 16
@@ -32,11 +43,12 @@ limits:
 # By bare id, full id or pattern.
 tools:
   # samtools_sort: {memory: 16GB}
+  # spades: {resources: [walltime]}
   # trinity: {fallback: {memory: 128GB}, limits: {max_walltime: 14d}, confidence_factor: 3}
   # "*/repos/iuc/sra_tools/*": {leave_alone: true}
   # bwa_mem: {mode: enforce, keep_parameters: [reference_source], drop_parameters: [output_sort]}
 
-# Environments of job_conf.yml. A job goes to the first that fits it.
+# Environments of job_conf.yml, for our rule. A job goes to the first that fits it.
 routing:
   # - {environment: short, max_walltime: 1h, max_memory: 8GB}
   # - {environment: slurm}

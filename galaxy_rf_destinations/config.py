@@ -12,7 +12,8 @@ import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from galaxy_rf_destinations.core.errors import InputError
-from galaxy_rf_destinations.core.jobs import RESOURCES, Amounts, Resource, format_amount, tool_family, tool_name
+from galaxy_rf_destinations.core.jobs import tool_family, tool_name
+from galaxy_rf_destinations.core.resources import RESOURCES, Amounts, Resource, format_amount
 from galaxy_rf_destinations.core.units import HOUR, MINUTE, UNLIMITED, parse_duration, parse_size
 
 DEFAULT_FALLBACK: Amounts = {"walltime": 72 * HOUR, "memory": 32 * 1024, "cores": 1}
@@ -50,6 +51,7 @@ Count = Annotated[int, BeforeValidator(_not_a_switch), Field(ge=1, lt=UNLIMITED)
 Share = Annotated[float, BeforeValidator(_not_a_switch), Field(ge=0, le=1)]
 Factor = Annotated[float, BeforeValidator(_not_a_switch), Field(ge=0, le=4)]
 Factors = Annotated[dict[Resource, Factor], BeforeValidator(_for_each_resource)]
+Sized = Annotated[tuple[Resource, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 Mode = Annotated[Literal["enforce", "shadow"], BeforeValidator(lambda value: str(value).lower())]
 
 
@@ -117,6 +119,7 @@ class Bounded(Section):
 
 class ToolEntry(Bounded, Request):
     mode: Mode | None = None
+    resources: Sized | None = None
     leave_alone: bool | None = None
     keep_parameters: tuple[str, ...] = ()
     drop_parameters: tuple[str, ...] = ()
@@ -146,11 +149,12 @@ class ToolSettings:
     mode: Mode
     enforce_share: float
     leave_alone: bool | None
+    resources: tuple[Resource, ...]
     confidence: dict[Resource, float]
     fixed: Amounts
     own_fallback: Amounts
     own_limits: Amounts
-    site_fallback: Amounts
+    site_fallback: Amounts  # only what the admin has written
     site_limits: Amounts
     floors: Amounts
     keep_parameters: tuple[str, ...]
@@ -161,6 +165,9 @@ class Config(Bounded):
     data_dir: Path
     mode: Mode = "enforce"
     enforce_share: Share = 1.0
+    resources: Sized = RESOURCES
+    walltime_limit: Literal["always", "when_waiting"] = "always"
+    retry_tool_errors: bool = True
     memory_headroom: Annotated[int, BeforeValidator(_size_or_zero)] = 2048
     vary_cores_share: Share = 0.0
     tools: dict[str, ToolEntry] = {}
@@ -185,9 +192,14 @@ class Config(Bounded):
         """Unlike model_copy, this leaves behind the settings worked out from the old values."""
         return Config.model_construct(**{name: getattr(self, name) for name in Config.model_fields} | values)
 
+    def enforces_anything(self) -> bool:
+        by_tool = any(entry.mode == "enforce" for entry in self.tools.values())
+        return by_tool or (self.mode == "enforce" and self.enforce_share > 0)
+
     def for_replay(self) -> "Config":
         """Every job is enforced, and none is an experiment."""
-        return self.changed(mode="enforce", enforce_share=1.0, vary_cores_share=0.0)
+        tools = {key: entry.model_copy(update={"mode": None}) for key, entry in self.tools.items()}
+        return self.changed(mode="enforce", enforce_share=1.0, vary_cores_share=0.0, tools=tools)
 
     def for_tool(self, tool_id: str) -> ToolSettings:
         """Pass an empty id for a user-defined tool, whose own id may be any real tool's."""
@@ -208,15 +220,17 @@ class Config(Bounded):
 
         modes = [entry.mode for entry in entries if entry.mode]
         alone = [entry.leave_alone for entry in entries if entry.leave_alone is not None]
+        resources = [entry.resources for entry in entries if entry.resources is not None]
         return ToolSettings(
             mode=modes[-1] if modes else self.mode,
             enforce_share=1.0 if modes else self.enforce_share,
             leave_alone=alone[-1] if alone else any(map(LEFT_ALONE.fullmatch, names)) or None,
+            resources=resources[-1] if resources else self.resources,
             confidence=merged(DEFAULT_CONFIDENCE, *(entry.confidence_factor for entry in (self, *entries))),
             fixed=merged(*(entry.amounts() for entry in entries)),
             own_fallback=merged(*(entry.fallback.amounts() for entry in entries)),
             own_limits=merged(*(entry.limits.amounts("max_") for entry in entries)),
-            site_fallback=DEFAULT_FALLBACK | self.fallback.amounts(),
+            site_fallback=self.fallback.amounts(),
             site_limits=self.limits.amounts("max_"),
             floors=merged(DEFAULT_FLOORS, *(entry.limits.amounts("min_") for entry in (self, *entries))),
             keep_parameters=tuple(name for entry in entries for name in entry.keep_parameters),
@@ -257,6 +271,10 @@ def read_yaml(path: Path, loader: type[yaml.SafeLoader] = yaml.SafeLoader) -> An
         raise InputError(f"{path}{line}: not valid YAML: {error.problem}") from None
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise InputError(f"{path}: not valid YAML in UTF-8: {str(error).splitlines()[0]}") from None
+
+
+def to_yaml(value: Any) -> str:
+    return yaml.safe_dump(value, sort_keys=False, width=1000)
 
 
 def load_config(path: Path) -> Config:

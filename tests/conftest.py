@@ -4,6 +4,7 @@ import pytest
 from hypothesis import settings
 from sites import Site
 
+from galaxy_rf_destinations.core import log
 from galaxy_rf_destinations.models import live
 from galaxy_rf_destinations.synthetic import synthetic_history
 
@@ -14,7 +15,7 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def _fresh_handler(monkeypatch):
     """Each test is a new handler process, and sees a changed file at once."""
-    monkeypatch.setattr(live, "_warned_at", {})
+    monkeypatch.setattr(log, "_warned_at", {})
     monkeypatch.setattr(live, "REFRESH_SECONDS", 0)
 
 

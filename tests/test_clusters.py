@@ -46,7 +46,7 @@ def test_check_accepts_the_proposed_routing_and_jobs_follow_it(three_kinds, job_
     three_kinds.configure(**proposed)
     names = [entry["environment"] for entry in proposed["routing"]]
     environments = job_conf["execution"]["environments"]
-    environments |= {name + end: environments["slurm" + end] for name in names for end in ("", "_rf")}
+    environments |= dict.fromkeys(names, environments["slurm"])
     assert "ERROR" not in three_kinds.check(job_conf)
     routed = three_kinds.predict(*(record(1, tool, size=kind[1]) for tool, kind in KINDS.items()))
     assert [line["environment"] for line in routed] == names

@@ -35,7 +35,7 @@ def test_the_samples_commented_examples_load(tmp_path):
     )
     (tmp_path / "rf.yml").write_text("\n".join(lines))
     config = load_config(tmp_path / "rf.yml")
-    assert (len(config.tools), len(config.routing), config.limits.max_cores) == (4, 3, 16)
+    assert (len(config.tools), len(config.routing), config.limits.max_cores) == (5, 3, 16)
 
 
 def test_the_reference_names_every_key():

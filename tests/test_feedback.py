@@ -6,10 +6,11 @@ import pytest
 from sites import GB, record
 
 from galaxy_rf_destinations.config import load_config
+from galaxy_rf_destinations.core.plan import Environment
 from galaxy_rf_destinations.history.records import read_job
 from galaxy_rf_destinations.models.store import Models
-from galaxy_rf_destinations.policy.decision import Circumstances, decide
-from galaxy_rf_destinations.policy.note import first_note
+from galaxy_rf_destinations.policy.decision import decide
+from galaxy_rf_destinations.policy.planning import Dispatch
 
 PER_ROUND = 120
 SITES_OWN = {"walltime": 72 * 3600, "memory": 16384, "cores": 16}
@@ -18,7 +19,7 @@ SITES_OWN = {"walltime": 72 * 3600, "memory": 16384, "cores": 16}
 def decision(site, environment="slurm", **job_fields):
     job = read_job(record(1, **job_fields))
     prediction = Models(site.data_dir).predict([job])[0]
-    return decide(job, load_config(site.config_file), prediction, Circumstances(environment, SITES_OWN))
+    return decide(job, load_config(site.config_file), prediction, Dispatch(Environment(environment, SITES_OWN)))
 
 
 def rounds(site, behave, count=8):
@@ -31,7 +32,7 @@ def rounds(site, behave, count=8):
             for n in range(number * PER_ROUND, (number + 1) * PER_ROUND)
         )
         decided = decision(site)
-        (_, memory_mb, cores), note = decided.resources, first_note(decided)
+        (_, memory_mb, cores), note = decided.resources, decided.record().params()
         requests.append(decided.resources)
     return requests
 

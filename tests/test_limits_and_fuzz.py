@@ -10,7 +10,8 @@ from in_process_galaxy import asked
 from sites import MAPPER, record
 
 from galaxy_rf_destinations.core.errors import InputError
-from galaxy_rf_destinations.core.jobs import Job, Resources
+from galaxy_rf_destinations.core.jobs import Job
+from galaxy_rf_destinations.core.resources import Resources
 from galaxy_rf_destinations.core.units import UNLIMITED, parse_duration, parse_size
 from galaxy_rf_destinations.history.labels import measure
 from galaxy_rf_destinations.history.records import METRICS, read_run

@@ -1,83 +1,118 @@
-"""Retries, through Galaxy's own resubmission code. `make test GALAXY=25.1.3` runs them under the older ordering."""
+"""Retries, through Galaxy's own handler and resubmission code. `make test GALAXY=25.1.3` has its older ordering."""
 
-import itertools
 import shutil
 
 import pytest
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
 from in_process_galaxy import asked
-from sites import GB, MAPPER
 
+from galaxy_rf_destinations.core.record import without_ours
+from galaxy_rf_destinations.galaxy import retries
 from galaxy_rf_destinations.history import database
 from galaxy_rf_destinations.history.labels import measure
 
 HOUR = 3600
+SITES_OWN = {"native_specification": "--partition=normal --account=galaxy --time=72:00:00 --mem=32768"}
 
 
-def ladder(job, cause):
+def ladder(job, failure):
     """Every attempt of a job that always fails in one way."""
     destinations = [job.dispatch()]
-    while destination := job.fail(cause):
+    while destination := job.retry(failure):
         destinations.append(destination)
         assert len(destinations) < 10
+    assert job.row.state == "error"
     return destinations
 
 
-def assert_is_the_fallback_at_home(destination):
-    assert (destination.id, destination.resubmit) == ("slurm", [])
-    assert asked(destination) == {"walltime": 72 * HOUR, "memory": 32768, "cores": 8}
+def is_the_sites_own(destination):
+    return (destination.id, without_ours(destination.params)) == ("slurm", SITES_OWN)
 
 
-@pytest.mark.parametrize(("cause", "growth", "other"), [("walltime", 4, "memory"), ("memory", 2, "walltime")])
-def test_a_kill_brings_more_of_what_ran_out_and_then_the_fallback(galaxy, cause, growth, other):
-    first, second, last = ladder(galaxy.job(), cause)
-    assert asked(second)[cause] == growth * asked(first)[cause]
+@pytest.fixture
+def fixed(trained):
+    """Sets fixed amounts for the tool `new`, which has no model."""
+    return lambda amounts, **settings: trained.configure(tools={"new": amounts}, **settings)
+
+
+@pytest.mark.parametrize(("kill", "growth", "other"), [("walltime", 4, "memory"), ("memory", 2, "walltime")])
+def test_a_kill_brings_more_of_what_ran_out_and_then_the_sites_request(galaxy, kill, growth, other):
+    first, second, last = ladder(galaxy.job(), kill)
+    assert asked(second)[kill] == growth * asked(first)[kill]
     assert asked(second)[other] == asked(first)[other]
-    assert_is_the_fallback_at_home(last)
+    assert is_the_sites_own(last)
 
 
-@pytest.mark.parametrize("cause", ["unknown", "tool"])
-def test_an_unexplained_failure_gets_one_run_at_the_fallback(galaxy, cause):
-    _, last = ladder(galaxy.job(), cause)
-    assert_is_the_fallback_at_home(last)
+@pytest.mark.parametrize(
+    ("amounts", "failure", "is_rerun"),
+    [
+        ({"memory": "5GB"}, "unknown", True),
+        ({"walltime": "1h"}, "unknown", True),
+        ({"memory": "5GB"}, "tool", True),
+        ({"walltime": "1h"}, "tool", False),
+        ({"memory": "5GB"}, "cancelled", False),
+        ({"memory": "5GB"}, "walltime", False),
+        ({"walltime": "1h"}, "memory", False),
+        ({"cores": 2}, "walltime", True),
+    ],
+)
+def test_only_a_failure_that_we_could_have_caused_is_rerun(galaxy, fixed, amounts, failure, is_rerun):
+    fixed(amounts)
+    assert [is_the_sites_own(attempt) for attempt in ladder(galaxy.job("new"), failure)] == [False] + [True] * is_rerun
 
 
-@pytest.mark.parametrize("cause", ["walltime", "memory", "unknown"])
-def test_a_job_that_we_did_not_lower_is_not_rerun(galaxy, trained, cause):
-    assert len(ladder(galaxy.job("new"), cause)) == 1
+def test_an_admin_can_forgo_the_reruns_of_tool_errors(galaxy, fixed):
+    fixed({"memory": "5GB"}, retry_tool_errors=False)
+    assert [len(ladder(galaxy.job("new"), failure)) for failure in ("tool", "unknown")] == [1, 2]
+
+
+@pytest.mark.parametrize("failure", ["walltime", "memory", "unknown"])
+def test_a_job_that_we_did_not_change_is_not_rerun(galaxy, trained, failure):
+    trained.configure(limits={"max_memory": "1TB", "max_walltime": "200h"})
+    assert len(ladder(galaxy.job("new"), failure)) == 1
     trained.configure(mode="shadow")
-    assert len(ladder(galaxy.job(), cause)) == 1
+    assert len(ladder(galaxy.job(), failure)) == 1
 
 
-def test_two_larger_requests_follow_across_restarts(galaxy, trained, job_conf):
-    """Field reports 15 and 16."""
-    trained.configure(tools={"read_mapper": {"memory": "2GB"}})
+def test_a_rejected_request_gives_way_to_the_sites_own(galaxy):
     job = galaxy.job()
+    job.pick_up()
+    assert not is_the_sites_own(job.submit(rejected=True))
+    job.pick_up()
+    assert is_the_sites_own(job.submit(rejected=True))
+    assert (job.row.state, job.row.info) == ("error", "failure submitting job")
+
+
+def test_where_more_than_the_sites_request_is_rejected_the_user_hears_of_the_kill(galaxy, fixed):
+    fixed({"memory": "20GB"}, limits={"max_memory": "1TB"})
+    job = galaxy.job("new")
+    job.dispatch()
+    job.retry("memory")
+    job.fail("memory")
+    job.pick_up()
+    assert asked(job.submit(rejected=True))["memory"] == 1024 * 1024
+    assert (job.row.state, "more memory than it was allocated" in job.output.info) == ("error", True)
+
+
+def test_two_larger_requests_follow_across_restarts(galaxy, fixed, job_conf):
+    """https://github.com/galaxyproject/galaxy/issues/7118 and https://github.com/galaxyproject/galaxy/pull/12852"""
+    fixed({"memory": "2GB"})
+    job = galaxy.job("new")
     destinations = [job.dispatch()]
     while asked(destinations[-1])["memory"] < 7 * 1024:
         galaxy.start(job_conf)
         job.recover()
-        destinations.append(job.fail("memory"))
+        job.fail("memory")
+        galaxy.start(job_conf)
+        destinations.append(job.dispatch())
     assert [asked(destination)["memory"] for destination in destinations] == [2048, 4096, 32768]
     assert all("_JAVA_OPTIONS" in destination.env[0]["execute"] for destination in destinations)
 
 
 def test_escalation_ends_at_the_sites_limit(galaxy, trained):
-    """Field report 17."""
+    """https://github.com/usegalaxy-eu/infrastructure-playbook/pull/533"""
     trained.configure(limits={"max_memory": "200GB"})
     memory = [asked(destination)["memory"] for destination in ladder(galaxy.job(), "memory")]
     assert memory[2:] == [32768, 200 * 1024]
-
-
-def test_asking_twice_for_one_attempt_gives_one_answer(galaxy):
-    """Field report 17."""
-    job = galaxy.job()
-    job.dispatch()
-    retry = galaxy.app.job_config.get_destination("rf_retry_memory")
-    answers = [job.wrapper.job_runner_mapper.cache_job_destination(retry).params for _ in range(11)]
-    assert answers == [answers[0]] * 11
-    assert len(answers[0]["rf_attempts"]) == 2
 
 
 def test_node_failures_use_up_no_retry(galaxy):
@@ -85,7 +120,7 @@ def test_node_failures_use_up_no_retry(galaxy):
     first = asked(job.dispatch())
     for _ in range(4):
         assert asked(job.lose_node()) == first
-    assert asked(job.fail("memory"))["memory"] == 2 * first["memory"]
+    assert asked(job.retry("memory"))["memory"] == 2 * first["memory"]
 
 
 def test_a_retry_needs_neither_configuration_nor_models(galaxy, trained):
@@ -93,86 +128,88 @@ def test_a_retry_needs_neither_configuration_nor_models(galaxy, trained):
     first = asked(job.dispatch())
     trained.config_file.write_text("[")
     shutil.rmtree(trained.data_dir)
-    assert asked(job.fail("walltime"))["walltime"] == 4 * first["walltime"]
+    assert asked(job.retry("walltime"))["walltime"] == 4 * first["walltime"]
 
 
-@pytest.mark.parametrize("lost", ["rf_plan", "rf_attempts", "rf_environment"])
-def test_a_retry_with_a_damaged_note_goes_home(galaxy, lost):
+def test_a_fault_in_our_own_code_still_leads_to_the_sites_request(galaxy, mocker):
+    mocker.patch.object(retries, "next_attempt", side_effect=ZeroDivisionError)
+    _, last = ladder(galaxy.job(), "memory")
+    assert is_the_sites_own(last)
+
+
+def test_a_restart_just_before_a_retry_is_submitted_leads_to_the_sites_request(galaxy):
     job = galaxy.job()
     job.dispatch()
-    job.row.destination_params = {key: value for key, value in job.row.destination_params.items() if key != lost}
-    destination = job.fail("memory")
-    assert (destination.id, destination.resubmit, asked(destination)["memory"]) == ("slurm", [], 32768)
+    job.retry("memory")
+    job.row.job_runner_external_id = None
+    galaxy.app.toolbox.has_tool = lambda *_, **__: True
+    galaxy.handler._check_job_at_startup(job.row)
+    galaxy.save(job.row)
+    assert (job.row.state, is_the_sites_own(job.dispatch())) == ("new", True)
 
 
-def test_a_job_mapped_afresh_in_the_middle_of_a_retry_does_not_shrink(galaxy):
+def test_a_job_that_its_user_has_just_deleted_is_not_revived(galaxy):
     job = galaxy.job()
     job.dispatch()
-    second = asked(job.fail("memory"))
-    assert asked(job.map()) == second
+    job.row.mark_deleted(track_jobs_in_database=False)
+    galaxy.save(job.row)
+    job.fail("memory")
+    assert (job.row.state, job.output.info) == ("deleted", "Job output deleted by user before job completed.")
 
 
-def test_import_reads_failed_attempts_back_as_lower_bounds(galaxy):
+def add_big(galaxy, job_conf, condition, **big):
+    environments = job_conf["execution"]["environments"]
+    environments["slurm"]["resubmit"] = [{"condition": condition, "environment": "big"}]
+    environments["big"] = {"runner": "slurm", "nativeSpecification": "--partition=big", **big}
+    galaxy.start(job_conf)
+
+
+def test_our_retries_use_up_none_of_the_sites_attempts(galaxy, job_conf):
+    again = [{"condition": "unknown_error and attempt < 3", "environment": "local"}]
+    add_big(galaxy, job_conf, "unknown_error and attempt < 2", resubmit=again)
+    job = galaxy.job()
+    job.dispatch()
+    assert job.retry("memory").id == job.retry("memory").id == "slurm"
+    on_big = job.retry("unknown")
+    assert (on_big.id, asked(on_big)) == ("big", {})
+    assert [attempt["environment"] for attempt in on_big.params["rf_attempts"]] == ["slurm"] * 3 + ["big"]
+    assert job.retry("unknown").id == "local"
+
+
+def test_the_sites_rules_come_before_a_step_beyond_its_request(galaxy, fixed, job_conf):
+    fixed({"memory": "16GB"}, limits={"max_memory": "1TB"})
+    add_big(galaxy, job_conf, "memory_limit_reached")
+    assert [attempt.id for attempt in ladder(galaxy.job("new"), "memory")] == ["slurm", "slurm", "big"]
+    add_big(galaxy, job_conf, "walltime_reached")
+    assert [asked(attempt)["memory"] // 1024 for attempt in ladder(galaxy.job("new"), "memory")] == [16, 32, 1024]
+
+
+def test_a_sites_rule_that_names_no_environment_repeats_the_sites_request(galaxy, fixed, job_conf):
+    fixed({"memory": "5GB"})
+    job_conf["execution"]["environments"]["slurm"]["resubmit"] = [{"condition": "attempt < 3"}]
+    galaxy.start(job_conf)
+    assert [is_the_sites_own(attempt) for attempt in ladder(galaxy.job("new"), "walltime")] == [False, True, True]
+
+
+def test_a_job_that_ends_keeps_the_request_that_slurm_had(galaxy, fixed, job_conf):
+    fixed({"memory": "5GB"})
+    add_big(galaxy, job_conf, "memory_limit_reached")
+    job = galaxy.job("new")
+    ladder(job, "walltime")
+    assert "--mem=5120" in job.row.destination_params["native_specification"]
+    assert job.row.destination_params["rf_attempts"][0]["failure"] == "walltime"
+
+
+def test_import_and_explain_read_the_failed_attempts_back(galaxy, trained):
     job = galaxy.job()
     first = asked(job.dispatch())
-    job.fail("memory")
-    job.fail("walltime")
+    job.retry("memory")
+    job.retry("walltime")
     job.finish(runtime_seconds=4000)
     run = database.find_run(database.database_url(galaxy.database_url), str(job.row.id))
-    assert [attempt["after"] for attempt in run.note["rf_attempts"]] == [None, "memory", "walltime"]
+    assert [attempt["after"] for attempt in run.sizing["rf_attempts"]] == [None, "memory", "walltime"]
     assert measure(run).needs_over == {"memory": first["memory"], "walltime": first["walltime"]}
-
-
-def add_routes(job_conf):
-    environments = job_conf["execution"]["environments"]
-    for name, suffix in itertools.product(("short", "large"), ("", "_rf")):
-        environments[name + suffix] = environments["slurm" + suffix] | {"native_specification": f"--partition={name}"}
-    return [
-        {"environment": "short", "max_walltime": "1h", "max_memory": "8GB"},
-        {"environment": "slurm"},
-        {"environment": "large", "max_walltime": "unlimited", "max_memory": "128GB"},
-    ]
-
-
-def test_each_attempt_goes_to_the_first_environment_that_fits(galaxy, trained, job_conf):
-    trained.configure(routing=add_routes(job_conf))
-    galaxy.start(job_conf)
-    destinations = ladder(galaxy.job(), "walltime")
-    assert [destination.id for destination in destinations] == ["short_rf", "slurm_rf", "slurm_rf", "large"]
-    assert "--partition=large --time=0:00:00 " in destinations[-1].params["native_specification"]
-    assert galaxy.job("new").map().id == "slurm"
-
-
-@settings(max_examples=60, suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(
-    size=st.sampled_from([None, 0, 1, GB, 30 * GB, 5000 * GB]),
-    tool=st.sampled_from([MAPPER, MAPPER, "new"]),
-    factor=st.floats(0, 4),
-    max_memory=st.sampled_from([32, 64, 1000]),
-    fixed=st.sampled_from([{}, {"memory": "100MB"}, {"walltime": "100h"}, {"cores": 2}]),
-    routed=st.booleans(),
-    events=st.lists(st.sampled_from(["walltime", "memory", "unknown", "tool", "node", "restart"]), max_size=8),
-)
-def test_any_job_configuration_and_failures_in_galaxy(
-    galaxy, trained, job_conf, size, tool, factor, max_memory, fixed, routed, events
-):
-    routes = add_routes(job_conf)
-    limits = {"max_memory": f"{max_memory}GB", "max_walltime": "200h"}
-    trained.configure(confidence_factor=factor, limits=limits, tools={"*": fixed}, routing=routes if routed else [])
-    galaxy.start(job_conf)
-    job = galaxy.job(tool, size)
-    destination = job.dispatch()
-    for event in itertools.chain(events, ["walltime"] * 5):
-        before = asked(destination)
-        assert destination.id in job_conf["execution"]["environments"]
-        assert before["memory"] <= max_memory * 1024
-        assert before["walltime"] <= 200 * HOUR
-        if event == "restart":
-            galaxy.start(job_conf)
-        destination = job.recover() if event == "restart" else job.lose_node() if event == "node" else job.fail(event)
-        if destination is None:
-            break
-        assert all(amount >= before[name] for name, amount in asked(destination).items())
-    assert destination is None
-    assert before["memory"] >= 32768
-    assert before["walltime"] >= 72 * HOUR
+    assert (
+        "on slurm. It ran out of memory."
+        in trained.run("explain", job.row.id, "--database", galaxy.database_url).stdout
+    )

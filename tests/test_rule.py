@@ -1,262 +1,102 @@
-"""The rule, called by Galaxy's own mapper."""
-
-import json
-import logging
-import shutil
-import subprocess
-import sys
+"""What only the rule does: standing in front of chosen environments, and routing among them."""
 
 import pytest
-from in_process_galaxy import asked
-from sites import GB, MAPPER, record
-from sqlalchemy import event
+from in_process_galaxy import asked, our_rule
+from test_retries import HOUR, SITES_OWN, is_the_sites_own, ladder
 
-from galaxy_rf_destinations.galaxy.live_job import read_live_job
-from galaxy_rf_destinations.history import database
-from galaxy_rf_destinations.models.features import INPUT_COUNT, read_features
-from galaxy_rf_destinations.synthetic import synthetic_history
-
-HEADROOM_MB = 2048
-FALLBACK = {"walltime": 72 * 3600, "memory": 32768}
-RICH_INPUTS = """
-    <conditional name="library">
-        <param name="kind" type="select"><option value="single"/><option value="paired"/></param>
-        <when value="single"><param name="reads" type="data" format="data"/></when>
-        <when value="paired">
-            <param name="left" type="data" format="data" multiple="true"/>
-            <param name="right" type="data" format="data" multiple="true"/>
-        </when>
-    </conditional>
-    <repeat name="extra" title="extra">
-        <param name="file" type="data" format="data"/><param name="weight" type="float" value="1"/>
-    </repeat>
-    <param name="samples" type="data_collection" collection_type="list" optional="true"/>
-    <param name="mask" type="data" format="data" optional="true"/>
-    <section name="advanced" title="advanced">
-        <param name="seed" type="integer" value="19"/><param name="careful" type="boolean"/>
-    </section>
-"""
+from galaxy_rf_destinations.core.record import without_ours
 
 
-def test_a_known_tool_gets_a_tailored_copy_of_its_environment(galaxy, job_conf):
-    destination = galaxy.job().map()
-    own, request = job_conf["execution"]["environments"]["slurm"], asked(destination)
-    assert (destination.id, destination.runner, destination.tags) == ("slurm_rf", "slurm", ["cluster"])
-    assert destination.env[0]["execute"] == own["env"][0]["execute"]
-    assert destination.params["native_specification"].startswith("--partition=normal --account=galaxy --time=0:")
-    # By the generator, it needs 14 min and 4.2 GB.
-    assert 14 * 60 < request["walltime"] < 50 * 60
-    assert 4.1 * 1024 < request["memory"] - HEADROOM_MB < 6 * 1024
-    assert 4 <= request["cores"] <= 8
-    unchanged = galaxy.app.job_config.get_destination("slurm_rf").params
-    assert unchanged == {"native_specification": own["native_specification"]}
+@pytest.fixture
+def job_conf(job_conf, site):
+    del job_conf["runners"]["slurm"]["config_file"]
+    job_conf["execution"]["environments"]["rf_slurm"] = our_rule(site.config_file, "slurm")
+    job_conf["execution"]["default"] = "rf_slurm"
+    return job_conf
 
 
-def test_the_params_record_the_request_as_plain_values(galaxy, trained):
-    """Field report 20."""
-    destination = galaxy.job().map()
-    params = json.loads(json.dumps(destination.params))
-    assert params == destination.params
-    assert [params[key] for key in ("rf_walltime_seconds", "rf_memory_mb", "rf_cores")] == [
-        asked(destination)[name] for name in ("walltime", "memory", "cores")
-    ]
-    assert params["rf_walltime_source"] == params["rf_memory_source"] == "model"
-    assert params["rf_model"] == (trained.data_dir / "models/live").read_text().strip()
+def test_the_rule_itself_returns_the_tailored_destination(galaxy):
+    assert asked(galaxy.job().pick_up())["walltime"] < HOUR
 
 
-def test_the_rule_and_predict_agree(galaxy, trained):
-    job = galaxy.job(size=2 * GB)
-    destination = job.map()
-    row = {
-        **record(1, MAPPER, size=2 * GB, extension="fastqsanger", user=galaxy.user.id),
-        "tool_version": "1.1",
-        "parameters": read_live_job(job.row).parameters,
-    }
-    [line] = trained.predict(row)
-    assert asked(destination) == {
-        "walltime": line["walltime_seconds"],
-        "memory": line["memory_mb"],
-        "cores": line["cores"],
-    }
-
-
-def test_an_unknown_tool_gets_the_fallback_at_home(galaxy):
-    destination = galaxy.job("new").map()
-    assert (destination.id, destination.resubmit) == ("slurm", [])
-    assert "--time=72:00:00 --mem=32768" in destination.params["native_specification"]
-    assert "too little history" in destination.params["rf_reason"]
-
-
-def rich_job(galaxy, case):
-    data = galaxy.dataset
-    values = {
-        "library": {"kind": "single", "__current_case__": 0, "reads": data(GB)},
-        "extra": [],
-        "samples": None,
-        "mask": None,
-        "advanced": {"seed": 23, "careful": True},
-    }
-    if case == "multiple":
-        values["library"] = {"kind": "paired", "__current_case__": 1, "left": [data(11 * GB)], "right": [data(12 * GB)]}
-    elif case == "repeat":
-        values["extra"] = [{"__index__": n, "file": data(GB, "bed"), "weight": 0.5} for n in range(2)]
-    elif case == "collection":
-        values["samples"] = galaxy.collection([data(GB) for _ in range(3)])
-    elif case == "null":
-        values["mask"] = data(None)
-    return galaxy.submit(galaxy.tool(MAPPER, RICH_INPUTS), **values)
-
-
-@pytest.mark.parametrize("loaded", [False, True], ids=["by query", "from loaded objects"])
 @pytest.mark.parametrize(
-    ("case", "gigabytes"),
+    ("load", "key"),
     [
-        ("unset optional", [1]),  # field report 5
-        ("multiple", [11, 12]),  # field report 3
-        ("repeat", [1, 1, 1]),
-        ("collection", [1, 1, 1, 1]),
-        ("null", [1, None]),
+        ("galaxy.jobs.runners.slurm:SlurmJobRunner", "native_specification"),
+        ("galaxy.jobs.runners.pulsar:PulsarRESTJobRunner", "submit_native_specification"),
     ],
 )
-def test_live_jobs_and_imported_rows_give_the_same_features(galaxy, case, gigabytes, loaded):
-    job = rich_job(galaxy, case)
-    if loaded:
-        assert job.row.input_datasets
-    live = read_live_job(job.row)
-    assert [item.size and item.size / GB for item in sorted(live.inputs)] == gigabytes
-    assert job.dispatch().params["rf_memory_source"] == ("fallback" if case == "null" else "model")
-
-    job.finish(runtime_seconds=60)
-    imported = database.find_run(database.database_url(galaxy.database_url), str(job.row.id))
-    features = read_features(imported.job)
-    assert features == read_features(live)
-    assert features[INPUT_COUNT] == len(gigabytes)
-    assert features["parameter library|kind"] == ("paired" if case == "multiple" else "single")
-    assert (features["parameter advanced|seed"], features["parameter advanced|careful"]) == (23, "true")
-    assert features["parameter extra|count"] == (2 if case == "repeat" else 0)
-    assert not [name for name in features if "values" in name or "__" in name]
-
-
-def test_a_collection_given_to_a_multiple_input_is_counted_once(galaxy):
-    """Field report 3."""
-    tool = galaxy.tool("merge", '<param name="reads" type="data" format="data" multiple="true"/>')
-    job = galaxy.submit(tool, reads=[galaxy.collection([galaxy.dataset(11 * GB), galaxy.dataset(12 * GB)])])
-    assert job.row.input_dataset_collections
-    assert sorted(item.size for item in read_live_job(job.row).inputs) == [11 * GB, 12 * GB]
-
-
-@pytest.mark.parametrize("state", ["ok", "deferred"])
-def test_an_unknown_size_gets_the_fallback_without_a_write_or_the_object_store(galaxy, mocker, state):
-    """Field report 4."""
-    job = galaxy.submit(galaxy.tool(MAPPER), input=galaxy.dataset(None, state=state), mode="fast")
-    size, commits = mocker.spy(galaxy.app.object_store, "size"), []
-    event.listen(galaxy.session(), "before_commit", commits.append, once=True)
-    destination = job.map()
-    assert asked(destination).items() >= FALLBACK.items()
-    assert destination.params["rf_reason"] == "an input's size is unknown"
-    assert (size.call_count, commits) == (0, [])
-
-
-def test_a_size_of_zero_does_not_get_the_smallest_request(galaxy):
-    """Field report 4: Galaxy also stores zero for a size that it does not know yet."""
-    zero, typical = (asked(galaxy.job(size=size).map()) for size in (0, 3 * GB))
-    assert zero["walltime"] > typical["walltime"]
-    assert zero["memory"] > typical["memory"]
-
-
-def test_what_an_environment_states_is_its_fallback_and_limit(galaxy, job_conf):
-    environments = job_conf["execution"]["environments"]
-    for name in ("slurm", "slurm_rf"):
-        environments[name]["native_specification"] = "--time=168:00:00 --mem-per-cpu=1000 --ntasks=3"
+def test_in_front_of_a_runner_that_is_not_ours_it_changes_nothing_and_says_why(galaxy, job_conf, caplog, load, key):
+    job_conf["runners"]["slurm"]["load"] = load
+    job_conf["execution"]["environments"]["slurm"] = {"runner": "slurm", key: "--time=72:00:00"}
     galaxy.start(job_conf)
-    unknown = galaxy.job("new")
-    assert asked(unknown.map()) == {"walltime": 168 * 3600, "memory": 3000, "cores": 3}
-    known = asked(galaxy.job().map())
-    assert (known["memory"], known["cores"]) == (3000, 3)
-    assert known["walltime"] < 3 * 3600
-
-
-def test_the_rule_can_stand_in_front_of_several_environments(galaxy, job_conf):
-    environments = job_conf["execution"]["environments"]
-    big = {"native_specification": "--partition=big --time=240:00:00 --mem=262144"}
-    environments |= {
-        "big": environments["slurm"] | big,
-        "big_rf": environments["slurm_rf"] | big,
-        "rf_big": environments["rf_slurm"] | {"environment": "big"},
-    }
-    job_conf["tools"].append({"id": MAPPER, "environment": "rf_big"})
-    galaxy.start(job_conf)
-    destination = galaxy.job().map()
-    assert destination.id == "big_rf"
-    assert "--partition=big" in destination.params["native_specification"]
-    assert asked(galaxy.job(size=None).map())["memory"] == 262144
-
-
-def test_a_new_confidence_factor_applies_without_retraining(galaxy, trained):
-    job, requests = galaxy.job(), []
-    for factor in (0.25, 3):
-        trained.configure(confidence_factor=factor)
-        requests.append(asked(job.map()))
-    assert requests[0]["walltime"] < requests[1]["walltime"]
-    assert requests[0]["memory"] < requests[1]["memory"]
-
-
-def test_a_running_handler_picks_up_a_new_training_run_and_a_rollback(galaxy, trained):
-    job = galaxy.job()
-    first = job.map().params["rf_model"]
-    trained.learn(synthetic_history(500, seed=1))
-    assert job.map().params["rf_model"] > first
-    trained.run("models", "--rollback")
-    assert job.map().params["rf_model"] == first
-
-
-def break_models(site):
-    for path in (site.data_dir / "models/files").iterdir():
-        path.write_bytes(path.read_bytes()[:-40])
-
-
-FAULTS = {
-    "no models": lambda site: shutil.rmtree(site.data_dir / "models"),
-    "truncated models": break_models,
-    "no configuration": lambda site: site.config_file.unlink(),
-    "not YAML": lambda site: site.config_file.write_text("data_dir: [\n"),
-    "an unknown key": lambda site: site.configure(confidense=2),
-}
-
-
-@pytest.mark.parametrize("fault", FAULTS)
-def test_a_fault_from_the_start_gives_the_fallback_and_does_not_flood_the_log(galaxy, trained, caplog, fault):
-    FAULTS[fault](trained)
-    job = galaxy.job()
-    for _ in range(5):
-        assert asked(job.map()).items() >= FALLBACK.items()
-    ours = [entry for entry in caplog.records if entry.name == "galaxy_rf_destinations"]
-    assert len([entry for entry in ours if entry.levelno >= logging.WARNING]) == 1
-
-
-@pytest.mark.parametrize("fault", FAULTS)
-def test_a_later_fault_leaves_the_last_good_version_in_use(galaxy, trained, fault):
-    job = galaxy.job()
-    before = job.map()
-    FAULTS[fault](trained)
-    assert job.map().params == before.params
-
-
-def test_a_fault_in_our_own_code_leaves_the_job_unchanged(galaxy, mocker):
-    mocker.patch("galaxy_rf_destinations.galaxy.site.decide", side_effect=ZeroDivisionError)
-    destination = galaxy.job().map()
-    assert (destination.id, asked(destination)) == ("slurm", FALLBACK)
+    for _ in range(3):
+        params = galaxy.job().dispatch().params
+        assert (without_ours(params), params["rf_mode"]) == ({key: "--time=72:00:00"}, "shadow")
+        assert "its runner is not ours" in params["rf_reason"]
+    assert caplog.text.count("Lowering nothing on slurm: its runner is not ours") == 1
 
 
 @pytest.mark.parametrize("environment", ["misspelt", "rf_slurm", None])
-def test_a_wrong_environment_parameter_still_gives_a_destination(galaxy, job_conf, environment):
+def test_a_wrong_environment_parameter_still_gives_a_destination(galaxy, trained, job_conf, environment):
     job_conf["execution"]["environments"]["rf_slurm"]["environment"] = environment
     galaxy.start(job_conf)
-    assert galaxy.job().map().id == "slurm"
+    assert galaxy.job().pick_up().id == "slurm"
+    assert "the environment parameter of rf_slurm" in trained.check(job_conf)
 
 
-def test_importing_the_rule_does_not_import_scikit_learn():
-    code = "import sys, galaxy_rf_destinations.rules.destinations; print(*sys.modules)"
-    modules = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
-    assert "galaxy_rf_destinations.models.forest" in modules
-    assert not modules & {"sklearn", "scipy", "joblib", "matplotlib", "fastapi", "keras"}
+def test_a_sites_resubmit_rule_can_lead_from_a_tag_and_into_our_rule(galaxy, trained, job_conf):
+    environments = job_conf["execution"]["environments"]
+    environments["slurm"] |= {"tags": ["cluster"], "resubmit": [{"condition": "any_failure", "environment": "rf_big"}]}
+    environments["rf_slurm"]["environment"] = "cluster"
+    environments |= {"big": {"runner": "slurm", **SITES_OWN}, "rf_big": our_rule(trained.config_file, "big")}
+    galaxy.start(job_conf)
+    lowered, sites, big = ladder(galaxy.job(), "unknown")
+    assert (lowered.id, is_the_sites_own(sites), big.id, without_ours(big.params)) == ("slurm", True, "big", SITES_OWN)
+
+
+@pytest.fixture
+def routed(galaxy, trained, job_conf):
+    for name in ("short", "large"):
+        job_conf["execution"]["environments"][name] = {"runner": "slurm", "native_specification": f"--partition={name}"}
+    galaxy.start(job_conf)
+    routing = [
+        {"environment": "short", "max_walltime": "1h", "max_memory": "8GB"},
+        {"environment": "slurm"},
+        {"environment": "large", "max_walltime": "unlimited", "max_memory": "128GB"},
+    ]
+    return lambda **settings: trained.configure(routing=routing, **settings)
+
+
+def test_each_attempt_goes_to_the_first_environment_that_fits(galaxy, routed):
+    routed()
+    destinations = ladder(galaxy.job(), "walltime")
+    assert [destination.id for destination in destinations] == ["short", "slurm", "slurm", "large"]
+    assert destinations[-1].params["native_specification"] == "--partition=large --time=0:00:00 --mem=32768"
+    assert galaxy.job("new").dispatch().id == "slurm"
+
+
+def test_a_failure_on_another_environment_leads_home(galaxy, routed):
+    routed()
+    away, home = ladder(galaxy.job(), "tool")
+    assert (away.id, is_the_sites_own(home)) == ("short", True)
+
+
+def test_when_waiting_a_routed_environments_own_limit_still_binds(galaxy, routed):
+    routed(walltime_limit="when_waiting")
+    job = galaxy.job()
+    first = job.dispatch()
+    assert (first.id, asked(first)["walltime"], first.params["rf_walltime_seconds"] < HOUR) == ("short", HOUR, True)
+    second = job.retry("walltime")
+    assert (second.id, asked(second)["walltime"], second.params["rf_walltime_seconds"]) == (
+        "slurm",
+        72 * HOUR,
+        4 * HOUR,
+    )
+
+
+def test_the_runner_alone_never_changes_a_destinations_id(galaxy, trained, job_conf, routed):
+    routed()
+    job_conf["runners"]["slurm"]["config_file"], job_conf["execution"]["default"] = str(trained.config_file), "slurm"
+    galaxy.start(job_conf)
+    assert {destination.id for destination in ladder(galaxy.job(), "walltime")} == {"slurm"}

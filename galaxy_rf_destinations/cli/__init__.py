@@ -6,7 +6,17 @@ from typing import Any
 
 import click
 
-from galaxy_rf_destinations.cli import admin, decisions, demo, evidence, experiments, learning, planning, serving
+from galaxy_rf_destinations.cli import (
+    admin,
+    decisions,
+    demo,
+    dry_run,
+    evidence,
+    experiments,
+    learning,
+    planning,
+    serving,
+)
 from galaxy_rf_destinations.core.errors import InputError
 
 
@@ -31,7 +41,7 @@ def main() -> None:
 
 
 for command in (
-    *(admin.init, admin.check, admin.models),
+    *(admin.init, admin.check, dry_run.dry_run, admin.models),
     *(learning.import_, learning.train),
     *(decisions.predict, decisions.explain),
     *(evidence.backtest, evidence.report, experiments.simulate, experiments.compare),

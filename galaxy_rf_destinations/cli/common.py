@@ -18,6 +18,10 @@ _config = partial(
     click.option, "--config", "config_file", type=FILE, envvar="GALAXY_RF_CONFIG", help="Our configuration file."
 )
 config_option, optional_config = _config(required=True), _config()
+job_conf_option = click.option("--job-conf", type=FILE, help="Galaxy's job_conf.yml.")
+galaxy_config_option = click.option(
+    "--galaxy-config", type=FILE, help="Galaxy's galaxy.yml, which leads to the former."
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 

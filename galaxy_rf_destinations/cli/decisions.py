@@ -1,4 +1,4 @@
-"""predict and explain: what the rule would ask for."""
+"""predict and explain: what we would ask for."""
 
 import itertools
 import sys
@@ -59,8 +59,8 @@ def predict(files: tuple[Path, ...], config_file: Path) -> None:
     jobs = (job for path in files for job in read_file(path, read_job, bad_rows))
     for job, decision in decisions(jobs, config, _models(config)):
         line = {"id": job.id, **decision.resources._asdict(), "source": decision.source}
-        if decision.environment:
-            line["environment"] = decision.environment
+        if decision.attempt.environment:
+            line["environment"] = decision.attempt.environment
         sys.stdout.write(orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE).decode())
     bad_rows.fail_if_any()
 
@@ -77,14 +77,14 @@ def explain(what: str, config_file: Path, job_id: str | None, database: str | No
     from galaxy_rf_destinations.policy.decision import decide
 
     config = load(config_file)
-    job, note = _from_file(Path(what), job_id) if Path(what).is_file() else _by_id(what, config, database)
+    job, sizing = _from_file(Path(what), job_id) if Path(what).is_file() else _by_id(what, config, database)
     models = _models(config)
     _, decision = next(decisions([job], config, models))
-    if circumstances := explanation.circumstances_in(note):
-        decision = decide(job, config, decision.prediction, circumstances)
+    if dispatch := explanation.dispatch_in(sizing):
+        decision = decide(job, config, decision.prediction, dispatch)
     model = models.tool(tool_family(job.tool_id)) if models and decision.prediction.estimates else None
     lines = explanation.explain(job, decision, model, config.for_tool(job.tool_id).confidence)
-    click.echo("\n".join(map(printable, lines + explanation.what_happened(note))))
+    click.echo("\n".join(map(printable, lines + explanation.what_happened(sizing))))
 
 
 def _from_file(path: Path, job_id: str | None) -> tuple["Job", Any]:
@@ -110,4 +110,4 @@ def _by_id(job_id: str, config: "Config", source: str | None) -> tuple["Job", An
     if run is None:
         hint = "" if source else "; for a job that is not imported yet, add --database"
         raise InputError(f"{job_id} is neither a file nor the numeric id of a known job{hint}")
-    return run.job, run.note
+    return run.job, run.sizing

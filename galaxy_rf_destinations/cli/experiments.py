@@ -76,7 +76,7 @@ def compare(
     A TABLE is a CSV or TSV file like the paper's own: a row for each job, with a column for runtime or
     memory.max_usage_in_bytes, and features in the others.
     """
-    from galaxy_rf_destinations.core.jobs import format_amount
+    from galaxy_rf_destinations.core.resources import format_amount
     from galaxy_rf_destinations.replay import baselines
     from galaxy_rf_destinations.research import datasets, experiments
 

@@ -73,7 +73,7 @@ def train(config_file: Path, full: bool, processes: int | None, dask: str | None
 
 
 def _summarise(result: "TrainingRun", verbose: bool) -> None:
-    from galaxy_rf_destinations.core.jobs import RESOURCES
+    from galaxy_rf_destinations.core.resources import RESOURCES
 
     summaries = result.summaries
     if verbose:

@@ -122,7 +122,7 @@ def _ranged(ranged: "Ranged") -> str:
 @json_option
 def clusters(config_file: Path | None, trace: Path | None, plain: bool, requested: bool, as_json: bool) -> None:
     """Find the site's classes of job, and propose environments for them."""
-    from galaxy_rf_destinations.galaxy.job_conf import to_yaml
+    from galaxy_rf_destinations.config import to_yaml
     from galaxy_rf_destinations.workload import clusters as clustering
     from galaxy_rf_destinations.workload import job_table
 
@@ -150,5 +150,5 @@ def clusters(config_file: Path | None, trace: Path | None, plain: bool, requeste
         if one.really_used:
             click.echo(f"   Really used, median and 95%: {one.use_in_words()}.")
     if routing:
-        click.echo("\n# For our configuration. Add each environment to job_conf.yml; galaxy-rf init prints its twin.")
+        click.echo("\n# For our configuration. Add each environment to job_conf.yml, and let our rule route to them.")
         click.echo(to_yaml({"routing": routing}), nl=False)

@@ -1,43 +1,13 @@
-"""Jobs before they run, runs after they end, and the resources that they are given."""
+"""Jobs before they run, and runs after they end."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import filterfalse
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
-from galaxy_rf_destinations.core.units import format_duration, format_size
-
-Resource = Literal["walltime", "memory", "cores"]
-RESOURCES: tuple[Resource, ...] = ("walltime", "memory", "cores")
-# Some of the resources, in seconds, MiB and cores.
-Amounts = dict[Resource, int]
-# Why an attempt failed.
-Cause = Literal["walltime", "memory", "unknown"]
-
-
-class Resources(NamedTuple):
-    walltime_seconds: int
-    memory_mb: int
-    cores: int
-
-    @classmethod
-    def of(cls, amounts: Mapping[Resource, int]) -> "Resources":
-        return cls(amounts["walltime"], amounts["memory"], amounts["cores"])
-
-    def amounts(self) -> Amounts:
-        return {"walltime": self.walltime_seconds, "memory": self.memory_mb, "cores": self.cores}
-
-    def covers(self, other: "Resources") -> bool:
-        return self[0] >= other[0] and self[1] >= other[1] and self[2] >= other[2]
-
-    def raised_to(self, other: "Resources") -> "Resources":
-        return Resources(*map(max, self, other))
-
-
-def format_amount(resource: Resource, amount: float) -> str:
-    if resource == "cores":
-        return f"{round(amount, 1):g} {'core' if round(amount, 1) == 1 else 'cores'}"
-    return format_duration(amount) if resource == "walltime" else format_size(amount)
+from galaxy_rf_destinations.core.attempts import Attempt, Kill
+from galaxy_rf_destinations.core.record import attempts_in
+from galaxy_rf_destinations.core.resources import Amounts
 
 
 class Input(NamedTuple):
@@ -91,8 +61,13 @@ class Run:
     state: str = "ok"
     ended: float | None = None
     destination: str | None = None
-    killed_for: Cause | None = None
+    killed_for: Kill | None = None
     metrics: Mapping[str, float] = field(default_factory=dict)  # under Galaxy's names and units
     requested: Amounts = field(default_factory=dict)
-    note: Mapping[str, Any] = field(default_factory=dict)  # what our rule left in the destination's params
+    sizing: Mapping[str, Any] = field(default_factory=dict)  # our record, from the destination's params
     copied: bool = False  # served from the job cache, or imported from another server
+
+    @property
+    def attempts(self) -> tuple[Attempt, ...]:
+        """Empty unless we sized the job. Galaxy itself keeps nothing of a failed attempt."""
+        return attempts_in(self.sizing) if self.sizing else ()

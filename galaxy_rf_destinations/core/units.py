@@ -48,6 +48,14 @@ def parse_size(value: object) -> int:
     return _positive(float(size[1]) * _MIB_IN[size[2]])
 
 
+def parse_bytes(value: str, what: str) -> int:
+    """Bytes in `0`, `500`, `20kB` or `1.5GB`."""
+    size = re.fullmatch(rf"({_NUMBER}) ?(?:([kmgt])i?)?b?", value.strip().lower())
+    if not size:
+        raise InputError(f"{what} is {value!r}; write a size, as in 500MB or 1.5GB")
+    return round(float(size[1]) * (_MIB_IN[size[2]] * MIB if size[2] else 1))
+
+
 def _positive(amount: float) -> int:
     if amount <= 0:
         raise InputError("the amount must be more than zero")

@@ -1,28 +1,80 @@
-"""job_conf.yml as Galaxy would read it, and the block that wires our rule into it."""
+"""Galaxy's configuration files, read as Galaxy would read them, but without Galaxy."""
 
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from galaxy_rf_destinations.config import read_yaml
 from galaxy_rf_destinations.core.errors import InputError
-from galaxy_rf_destinations.galaxy.wiring import CONDITIONS, RULES_MODULE, TWIN_SUFFIX, Environment, JobConf
+from galaxy_rf_destinations.galaxy.wiring import RunnerKind, runner_kind
+from galaxy_rf_destinations.history.database import read_galaxy_settings
+from galaxy_rf_destinations.schedulers import slurm
 
 _NOT_PARAMS = ("id", "tags", "runner", "shell", "env", "resubmit")
-# Galaxy sets GALAXY_MEMORY_MB only after it has run `env`, by when Slurm has set its own variable.
-JAVA_HEAP = 'export _JAVA_OPTIONS="-Xmx$(( ${GALAXY_MEMORY_MB:-$SLURM_MEM_PER_NODE} * 9 / 10 ))m"'
 
 
-def read_job_conf_file(path: Path) -> dict[str, Any]:
-    if path.suffix == ".xml":
-        raise InputError(f"{path}: only the YAML form of the job configuration is supported")
-    document = read_yaml(path)
-    if isinstance(document, dict) and isinstance(document.get("galaxy"), dict):
-        document = document["galaxy"].get("job_config")
-    if not isinstance(document, dict) or not isinstance(document.get("execution"), dict):
-        raise InputError(f"{path} has no execution: section, so it is not a job_conf.yml")
-    return document
+@dataclass(frozen=True)
+class Entry:
+    """An environment of job_conf.yml or a destination of TPV's, with the attributes of Galaxy's JobDestination."""
+
+    id: str
+    runner: str | None
+    params: dict[str, Any]
+    env: list[dict[str, Any]] = field(default_factory=list)
+    tags: list[str] = field(default_factory=list)
+    resubmit: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def tpv_sources(self) -> list[Any]:
+        """The files, URLs and inline rules of TPV, if this entry calls it."""
+        sources = self.params.get("tpv_configs") or self.params.get("tpv_config_files") or []
+        return sources if isinstance(sources, list) else [sources]
+
+
+@dataclass(frozen=True)
+class JobConf:
+    path: Path
+    document: dict[str, Any]
+    runners: dict[str, dict[str, Any]]
+    environments: dict[str, Entry]
+    settings: dict[str, Any] | None = None  # galaxy.yml's, if that was given
+    config_dir: Path = Path()
+
+    def kind(self, runner_id: str | None) -> RunnerKind:
+        return runner_kind(str(self.runners.get(runner_id or "", {}).get("load")))
+
+    def named(self, id_or_tag: object) -> list[Entry]:
+        return [entry for entry in self.environments.values() if id_or_tag in (entry.id, *entry.tags)]
+
+    def is_plain_drmaa(self, runner_id: str | None) -> bool:
+        """Galaxy's runner for any scheduler with DRMAA. It cannot tell a timeout from another failure."""
+        return str(self.runners.get(runner_id or "", {}).get("load")).partition(":")[0].endswith("drmaa")
+
+    def goes_to_slurm(self, entry: Entry) -> bool:
+        dialect = self.kind(entry.runner).dialect
+        if dialect == "cli":
+            return entry.params.get("job_plugin") == "Slurm"
+        if dialect == "pulsar" or self.is_plain_drmaa(entry.runner):
+            return slurm.has_slurm_options(entry.params, dialect or "drmaa")
+        return dialect is not None
+
+    def find(self, name: str) -> Path:
+        """A file that the job configuration names. Galaxy starts a relative path at its root, above config/."""
+        folder = self.path.absolute().parent
+        return next((path for path in (folder.parent / name, folder / name) if path.exists()), Path(name))
+
+
+def read_job_conf(path: Path | None, galaxy_config: Path | None = None) -> JobConf | None:
+    """From job_conf.yml, or from the galaxy.yml that leads to it."""
+    if galaxy_config is None:
+        return _read(path, None, Path()) if path else None
+    settings, config_dir = read_galaxy_settings(galaxy_config), galaxy_config.parent
+    if path is None:
+        name = str(settings.get("job_config_file") or "job_conf.yml")
+        # Galaxy looks beside galaxy.yml, and then in its root.
+        beside = config_dir / name if (config_dir / name).exists() else config_dir.absolute().parent / name
+        path = galaxy_config if settings.get("job_config") else beside
+    return _read(path, settings, config_dir)
 
 
 def environment_entries(document: dict[str, Any]) -> dict[str, dict[str, Any]]:
@@ -30,67 +82,24 @@ def environment_entries(document: dict[str, Any]) -> dict[str, dict[str, Any]]:
     return {entry["id"]: entry for entry in entries} if isinstance(entries, list) else dict(entries)
 
 
-def parse_job_conf(document: dict[str, Any]) -> JobConf:
+def _read(path: Path, settings: dict[str, Any] | None, config_dir: Path) -> JobConf:
+    if path.suffix == ".xml":
+        raise InputError(f"{path}: only the YAML form of the job configuration is supported")
+    document = read_yaml(path)
+    if isinstance(document, dict) and isinstance(document.get("galaxy"), dict):
+        document = document["galaxy"].get("job_config")
+    if not isinstance(document, dict) or not isinstance(document.get("execution"), dict):
+        raise InputError(f"{path} has no execution: section, so it is not a job_conf.yml")
     try:
-        return JobConf(
-            runners={name: runner.get("load", "") for name, runner in (document.get("runners") or {}).items()},
-            environments={name: _environment(name, entry) for name, entry in environment_entries(document).items()},
-            concurrency_limited=frozenset(
-                limit.get("tag") or limit.get("id")
-                for limit in document.get("limits") or ()
-                if limit["type"].endswith("concurrent_jobs") and (limit.get("tag") or limit.get("id"))
-            ),
-        )
-    except (AttributeError, KeyError, TypeError) as error:
-        raise InputError(f"the job configuration is not laid out as Galaxy expects ({error!r})") from None
+        runners = {name: runner | runner.get("kwds", {}) for name, runner in (document.get("runners") or {}).items()}
+        environments = {name: _entry(name, entry) for name, entry in environment_entries(document).items()}
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is not laid out as Galaxy expects ({error!r})") from None
+    return JobConf(path, document, runners, environments, settings, config_dir)
 
 
-def _environment(name: str, entry: dict[str, Any]) -> Environment:
+def _entry(name: str, entry: dict[str, Any]) -> Entry:
     params = entry.get("params") or {key: value for key, value in entry.items() if key not in _NOT_PARAMS}
-    runner = "dynamic" if entry.get("runner") == "dynamic_tpv" else entry.get("runner", "")
-    return Environment(name, runner, params, *(list(entry.get(key) or ()) for key in ("env", "tags", "resubmit")))
-
-
-def twin_entry(own: dict[str, Any]) -> dict[str, Any]:
-    resubmit = [{"condition": condition, "environment": f"rf_retry_{cause}"} for condition, cause in CONDITIONS.items()]
-    return {key: value for key, value in own.items() if key != "id"} | {"resubmit": resubmit}
-
-
-def added_environments(config_file: Path, own: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
-    """What job_conf.yml needs for our rule to stand in front of each of these environments."""
-    dynamic = {"runner": "dynamic", "type": "python", "rules_module": RULES_MODULE}
-    added = {}
-    for name, entry in own.items():
-        added[f"rf_{name}"] = dynamic | {"function": "tailor", "config_file": str(config_file), "environment": name}
-        if not str(entry.get("runner")).startswith("dynamic"):
-            added[name + TWIN_SUFFIX] = twin_entry(entry)
-    for cause in CONDITIONS.values():
-        added[f"rf_retry_{cause}"] = dynamic | {"function": "retry", "cause": cause}
-    return added
-
-
-class _PlainDumper(yaml.SafeDumper):
-    """Without anchors, whose names could collide with those in the file that this is pasted into."""
-
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
-
-
-def to_yaml(value: Any) -> str:
-    return yaml.dump(value, Dumper=_PlainDumper, sort_keys=False, width=1000)
-
-
-def environments_to_size(document: dict[str, Any], names: tuple[str, ...]) -> dict[str, dict[str, Any]]:
-    """Those named, or else all that submit to Slurm or call TPV."""
-    job_conf, entries = parse_job_conf(document), environment_entries(document)
-    names = names or tuple(
-        name
-        for name, own in job_conf.environments.items()
-        if (job_conf.slurm_runner(own) and not name.endswith(TWIN_SUFFIX))
-        or any("tpv_config" in key for key in own.params)
-    )
-    if not names:
-        raise InputError("job_conf.yml has no environment that submits to Slurm; name one with --environment")
-    if unknown := [name for name in names if name not in entries]:
-        raise InputError(f"job_conf.yml has no environment {unknown[0]}; it has {', '.join(entries)}")
-    return {name: entries[name] for name in names}
+    runner = "dynamic" if entry.get("runner") == "dynamic_tpv" else entry.get("runner")
+    env, resubmit = ([dict(item) for item in entry.get(key) or ()] for key in ("env", "resubmit"))
+    return Entry(name, runner, dict(params), env, list(entry.get("tags") or ()), resubmit)

@@ -7,10 +7,10 @@ from typing import Any
 from sqlalchemy.orm import Session
 
 from galaxy_rf_destinations.core.errors import InputError
-from galaxy_rf_destinations.core.jobs import Amounts, Input, Job, Resource, distinct_inputs
+from galaxy_rf_destinations.core.jobs import Input, Job, distinct_inputs
+from galaxy_rf_destinations.core.resources import Amounts, Resource
 from galaxy_rf_destinations.history import galaxy_tables
-from galaxy_rf_destinations.history.records import NOTE_PREFIX, read_job
-from galaxy_rf_destinations.policy.note import Note
+from galaxy_rf_destinations.history.records import read_job
 
 MAX_PARAMETER_CHARACTERS = 16 * 2**20
 
@@ -56,10 +56,6 @@ def _input_rows(job: Any) -> Iterable[tuple[str | None, str | None, Any]]:
     session: Any = Session.object_session(job)
     rows = session.connection().execute(galaxy_tables.INPUTS, {"ids": [job.id]}).all()
     return [row[1:] for row in rows]
-
-
-def note_on(job: Any) -> Note:
-    return {key: value for key, value in (job.destination_params or {}).items() if key.startswith(NOTE_PREFIX)}
 
 
 def declared_minimums(tool: Any) -> Amounts:

@@ -1,4 +1,4 @@
-"""Galaxy's tables, by the columns that 24.2 to 26.1 share. The importer and the rule both read jobs through these."""
+"""Galaxy's tables, by the columns that 24.2 to 26.1 share. The importer and the handler both read through these."""
 
 from collections.abc import Iterable
 from typing import Any

@@ -1,12 +1,12 @@
 """What a run really used, as far as its metrics can be trusted. Each label stands or falls on its own."""
 
-from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from galaxy_rf_destinations.core.jobs import Amounts, Resource, Run
+from galaxy_rf_destinations.core.jobs import Run
+from galaxy_rf_destinations.core.record import sites_amounts_in
+from galaxy_rf_destinations.core.resources import Amounts, Resource
 from galaxy_rf_destinations.core.units import DAY, MIB, UNLIMITED
-from galaxy_rf_destinations.policy.note import attempts_in, plan_in
 
 NOT_RUN_HERE = "cached or imported"
 USER_DEFINED = "user-defined tool"
@@ -40,7 +40,7 @@ def measure(run: Run) -> Usage:
         return Usage(findings=[NOT_RUN_HERE if run.copied else USER_DEFINED])
     metrics = run.metrics
     limit = metrics.get("memory.max") or metrics.get("memory.limit_in_bytes") or 0
-    usage = Usage(given=dict(run.requested), sized_by_us=run.note.get("rf_mode") == "enforce")
+    usage = Usage(given=dict(run.requested), sized_by_us=run.sizing.get("rf_mode") == "enforce")
     usage.unconfined = limit >= _NO_LIMIT_BYTES
     confined_mb = 0 if usage.unconfined else round(limit / MIB)
     # The cgroup's limit is what was enforced, whatever Galaxy believed.
@@ -73,10 +73,12 @@ def measure(run: Run) -> Usage:
 
 def site_allocation(run: Run, usage: Usage) -> Amounts:
     """What the site gave the job, or would have given it without us."""
-    if usage.sized_by_us:
-        with suppress(KeyError, TypeError, ValueError):  # an edited or foreign note
-            return plan_in(run.note).fallback.amounts()
-    return usage.given
+    stated = sites_amounts_in(run.sizing) if usage.sized_by_us else None
+    if stated is None:
+        return usage.given
+    # Where we too left a resource unstated, the job got what it would have got anyway.
+    ours = run.attempts[-1].amounts if run.attempts else {}
+    return {name: amount for name, amount in usage.given.items() if name not in ours} | stated
 
 
 def _read_metrics(run: Run, usage: Usage, confined_mb: int) -> None:
@@ -112,16 +114,14 @@ def _read_metrics(run: Run, usage: Usage, confined_mb: int) -> None:
 
 
 def _read_attempts(run: Run, usage: Usage) -> None:
-    """Galaxy keeps nothing of a failed attempt, but our note does."""
-    attempts = attempts_in(run.note)
-    for failed, following in pairwise(attempts):
-        if following.after == "walltime":
-            _bound(usage, "walltime", failed.resources.walltime_seconds)
-        # An unexplained failure that more memory cured was most likely a memory kill.
-        elif following.resources.memory_mb > failed.resources.memory_mb and (
-            following.after == "memory" or run.state == "ok"
-        ):
-            _bound(usage, "memory", failed.resources.memory_mb)
+    for failed, following in pairwise(run.attempts):
+        if failed.failure == "walltime":
+            _bound(usage, "walltime", failed.amounts.get("walltime"))
+        elif "memory" in failed.amounts and following.amounts.get("memory", UNLIMITED) > failed.amounts["memory"]:
+            # An unexplained failure that more memory cured was most likely a memory kill.
+            cured = failed.failure in ("unknown", "tool") and run.state == "ok"
+            if failed.failure == "memory" or cured:
+                _bound(usage, "memory", failed.amounts["memory"])
 
 
 def _bound(usage: Usage, resource: Resource, amount: float | None) -> None:

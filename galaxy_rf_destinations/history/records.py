@@ -9,25 +9,28 @@ from typing import Any
 
 import orjson
 
+from galaxy_rf_destinations.core.attempts import Kill
 from galaxy_rf_destinations.core.errors import InputError
-from galaxy_rf_destinations.core.jobs import Amounts, Cause, Input, Job, Run, distinct_inputs
+from galaxy_rf_destinations.core.jobs import Input, Job, Run, distinct_inputs
+from galaxy_rf_destinations.core.record import ours_in
+from galaxy_rf_destinations.core.resources import Amounts
 from galaxy_rf_destinations.history.dates import parse_date
 from galaxy_rf_destinations.schedulers import slurm
 
 Record = Mapping[str, Any]
 
-NOTE_PREFIX = "rf_"
-METRICS = frozenset(
+_CGROUP_METRICS = frozenset(
     {
-        *("runtime_seconds", "start_epoch", "end_epoch", "galaxy_slots", "galaxy_memory_mb"),
         *("memory.max_usage_in_bytes", "memory.memsw.max_usage_in_bytes", "memory.limit_in_bytes", "cpuacct.usage"),
         *("memory.oom_control.under_oom", "memory.oom_control.oom_kill"),
         *("memory.peak", "memory.max", "memory.events.oom_kill", "cpu.stat.usage_usec"),
     }
 )
+METRICS = _CGROUP_METRICS | {"runtime_seconds", "start_epoch", "end_epoch", "galaxy_slots", "galaxy_memory_mb"}
+_TRUE = ("true", "yes", "on", "y", "t", "1")  # as Galaxy reads a switch
 _WHOLE = re.compile(r"(\d{1,18})(?:\.0+)?")
 # Phrases from Galaxy's runners and its checks of a tool's output, and from the Java runtime.
-_KILLS: dict[str, Cause] = {
+_KILLS: dict[str, Kill] = {
     "maximum allowed job run time": "walltime",
     "more memory than it was allocated": "memory",
     "insufficient memory": "memory",
@@ -64,26 +67,35 @@ def read_run(record: Record) -> Run:
     }
     state = str(record.get("state") or ("ok" if metrics else "unknown")).strip().lower()
     params = _nested(record, "destination_params", dict)
-    note = {key: value for key, value in params.items() if key.startswith(NOTE_PREFIX)}
+    sizing = ours_in(params)
+    if under_docker(params):
+        metrics = {name: value for name, value in metrics.items() if name not in _CGROUP_METRICS}
     try:
-        orjson.dumps([job.parameters, note])
+        orjson.dumps([job.parameters, sizing])
     except orjson.JSONEncodeError:  # the history could not store it
         raise InputError("parameters or destination_params nest deeper than 250 levels") from None
     info = str(record.get("info") or "").lower() if state == "error" else ""
+    killed_for = next((kill for phrase, kill in _KILLS.items() if phrase in info), None) if info else None
+    # A job with a record of version 1 may have run under another id than its environment's.
+    stands_for = None if "rf_version" in sizing else sizing.get("rf_environment")
     return Run(
         job=job,
         state=state,
         ended=_ended(record, job, metrics),
-        # A twin runs on the same hardware as the environment that it stands for.
-        destination=_text(note.get("rf_environment") or record.get("destination_id")),
-        killed_for=next((cause for phrase, cause in _KILLS.items() if phrase in info), None) if info else None,
+        destination=_text(stands_for or record.get("destination_id")),
+        killed_for=None if killed_for == "memory" and under_docker(params) else killed_for,
         metrics=metrics,
-        # Params can hold Pulsar tokens, so only the request and our own note are taken from them.
-        requested=_requested(params) if params else {},
-        note=note,
+        # Params can hold Pulsar tokens, so only the request and our own record are taken from them.
+        requested=requested(params) if params else {},
+        sizing=sizing,
         copied=record.get("copied_from_job_id") is not None
         or str(record.get("imported")).lower() in ("true", "t", "1"),
     )
+
+
+def under_docker(params: Mapping[str, Any]) -> bool:
+    """Docker runs the tool outside the job's cgroup, whose usage is then that of the Docker client."""
+    return "docker_enabled" in params and str(params["docker_enabled"]).strip().lower() in _TRUE
 
 
 def _ended(record: Record, job: Job, metrics: Mapping[str, float]) -> float | None:
@@ -93,9 +105,9 @@ def _ended(record: Record, job: Job, metrics: Mapping[str, float]) -> float | No
     return ended or (start and start + metrics.get("runtime_seconds", 0))
 
 
-def _requested(params: Mapping[str, Any]) -> Amounts:
+def requested(params: Mapping[str, Any]) -> Amounts:
     try:
-        return slurm.stated_resources(params, slurm.runner_of(params))
+        return slurm.read_request(params, slurm.dialect_of(params)).stated
     except InputError:
         return {}  # another scheduler's options; the job's metrics still say what it was given
 

@@ -16,11 +16,11 @@ from galaxy_rf_destinations.core.directories import make_public_directory
 from galaxy_rf_destinations.core.errors import InputError
 from galaxy_rf_destinations.core.jobs import Input, Job, Run, tool_family
 from galaxy_rf_destinations.core.units import DAY
-from galaxy_rf_destinations.policy.note import attempts_in
 
 FORMAT_VERSION = 1
 FINISHED_STATES = ("ok", "error")
 _BATCH = 5000
+_TYPICAL_AMONG = 101
 
 # Ids are unique within one Galaxy only, so the tool and the day are part of a job's identity.
 _SCHEMA = f"""
@@ -102,6 +102,11 @@ class History:
         )
         return [_run(*row) for row in self._db.execute(query, (tool, ended_before, count))][::-1]
 
+    def typical_job(self, tool: str) -> Job:
+        """Of the tool's latest jobs, the one with the median input."""
+        jobs = sorted((run.job for run in self.latest_runs(tool, _TYPICAL_AMONG)), key=Job.input_bytes)
+        return jobs[len(jobs) // 2]
+
     def runs(self, tool: str, since: float = -math.inf, until: float = math.inf) -> Iterator[Run]:
         """The tool's runs that were created in the period, oldest first."""
         query = _SELECT + "WHERE tool = ? AND created >= ? AND created < ? ORDER BY created"
@@ -114,8 +119,8 @@ class History:
             for job, outcome in self._db.execute("SELECT job, outcome FROM run WHERE created >= ?", (since,))
         )
 
-    def noted_runs(self, tool: str, since: float) -> Iterator[Run]:
-        """Those that went through our rule."""
+    def sized_runs(self, tool: str, since: float) -> Iterator[Run]:
+        """Those that we sized, in either mode."""
         query = _SELECT + "WHERE tool = ? AND created >= ? AND instr(outcome, ?)"
         return (_run(*row) for row in self._db.execute(query, (tool, since, b'"rf_mode"')))
 
@@ -163,14 +168,23 @@ def open_history(data_dir: Path, *, create: bool = False) -> Iterator[History]:
 def _row(run: Run) -> tuple[Any, ...]:
     job = run.job
     inputs = [tuple(item) for item in job.inputs]
-    outcome = (run.state, run.ended, run.destination, run.killed_for, run.metrics, run.requested, run.note, run.copied)
+    outcome = (
+        run.state,
+        run.ended,
+        run.destination,
+        run.killed_for,
+        run.metrics,
+        run.requested,
+        run.sizing,
+        run.copied,
+    )
     return (
         tool_family(job.tool_id),
         str(job.id),
         (job.created or 0) // DAY,
         job.created or run.ended or 0,
         run.ended or 0,
-        bool(run.note) and len(attempts_in(run.note)) > 1,
+        len(run.attempts) > 1,
         orjson.dumps((job.id, job.tool_id, job.tool_version, job.created, job.user, inputs, job.user_defined)),
         orjson.dumps(outcome),
         orjson.dumps(job.parameters),

@@ -1,6 +1,5 @@
 """The configuration and models of a long-running process: kept current, never raising, never blocking for long."""
 
-import logging
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -8,31 +7,17 @@ from pathlib import Path
 
 from galaxy_rf_destinations.config import Config, load_config
 from galaxy_rf_destinations.core.jobs import Job
+from galaxy_rf_destinations.core.log import warn
 from galaxy_rf_destinations.models.model import ToolModel
 from galaxy_rf_destinations.models.prediction import Prediction
 from galaxy_rf_destinations.models.store import NO_MODEL, NO_MODELS, UNREADABLE, Models, live_version, predict
 
-log = logging.getLogger("galaxy_rf_destinations")
-
 REFRESH_SECONDS = 1.0
 READ_DEADLINE_SECONDS = 1.0
-REPEAT_WARNINGS_SECONDS = 3600.0
-
-_warned_at: dict[str, float] = {}
-
-
-def warn(message: str, *, level: int = logging.WARNING, exc_info: bool = False) -> None:
-    """Logs each distinct message at most once an hour."""
-    now = time.monotonic()
-    if message not in _warned_at or now - _warned_at[message] > REPEAT_WARNINGS_SECONDS:
-        if len(_warned_at) > 20_000:
-            _warned_at.clear()
-        _warned_at[message] = now
-        log.log(level, "%s", message, exc_info=exc_info)
 
 
 class LiveSite:
-    """Whatever cannot be read leaves the last good version in use, or else the defaults with no models."""
+    """Whatever cannot be read leaves the last good version in use, or else no models and `configured` false."""
 
     def __init__(self, config_file: Path) -> None:
         self._config_file = config_file
@@ -64,14 +49,20 @@ class LiveSite:
 
         return predict(jobs, model_for, models.calibrations, models.version)
 
+    def _load_config(self) -> Config:
+        return load_config(self._config_file)
+
+    def _deadline(self) -> float | None:
+        return READ_DEADLINE_SECONDS
+
     def _reload(self) -> None:
         try:
             status = self._config_file.stat()
             stamp = (status.st_ino, status.st_mtime_ns, status.st_size)
             if stamp != self._config_stamp:
-                self.config, self._config_stamp = load_config(self._config_file), stamp
+                self.config, self._config_stamp = self._load_config(), stamp
         except Exception as error:
-            warn(f"Using {'the last good configuration' if self.configured else 'the fallback'}: {error}")
+            warn(f"{'Using the last good configuration' if self.configured else 'Sizing no job'}: {error}")
         if self.configured:
             data_dir, models = self.config.data_dir, self.models
             version = live_version(data_dir)
@@ -91,12 +82,29 @@ class LiveSite:
             if self._reader is None or not self._reader.is_alive():
                 self._reader = threading.Thread(target=guarded, name="galaxy-rf-reader", daemon=True)
                 self._reader.start()
-                self._reader.join(READ_DEADLINE_SECONDS)
+                self._reader.join(self._deadline())
             if self._reader.is_alive():
                 warn(f"Reading {self._config_file} or its models hangs; deciding with what is already loaded")
 
 
 _sites: dict[str, LiveSite] = {}
+
+
+class DryRunSite(LiveSite):
+    """As if every job were enforced. It waits for its files as long as they take."""
+
+    def _load_config(self) -> Config:
+        return super()._load_config().for_replay()
+
+    def _deadline(self) -> float | None:
+        return None
+
+
+def dry_run_name(config_file: Path) -> str:
+    """A name for `live_site` that stands for a DryRunSite."""
+    name = f"a dry run of {config_file}"
+    _sites[name] = DryRunSite(config_file)
+    return name
 
 
 def live_site(config_file: str) -> LiveSite:

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from galaxy_rf_destinations.core.errors import InputError
-from galaxy_rf_destinations.core.jobs import Amounts, Job, Resource
+from galaxy_rf_destinations.core.jobs import Job
+from galaxy_rf_destinations.core.resources import Amounts, Resource
 from galaxy_rf_destinations.models.features import Encoder, Features, Matrix, read_features, token
 from galaxy_rf_destinations.models.forest import Floats, Forest
 from galaxy_rf_destinations.models.prediction import FACTORS, Conditions, Estimate, Prediction, interpolate

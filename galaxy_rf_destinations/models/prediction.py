@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from galaxy_rf_destinations.core.jobs import Amounts, Resource
+from galaxy_rf_destinations.core.resources import Amounts, Resource
 
 # The confidence factors at which a model states its bounds. Others lie on the line between two of them.
 FACTORS = (-2.0, 0.0, 1.0, 1.5, 2.0, 2.5, 3.0, 4.0)

@@ -11,17 +11,19 @@ import numpy as np
 from joblib import delayed
 from numpy.typing import NDArray
 
-from galaxy_rf_destinations.config import Config
+from galaxy_rf_destinations.config import DEFAULT_FALLBACK, Config
 from galaxy_rf_destinations.core.errors import InputError
-from galaxy_rf_destinations.core.jobs import RESOURCES, Job, Resource, Resources, Run
+from galaxy_rf_destinations.core.jobs import Job, Run
+from galaxy_rf_destinations.core.plan import Environment
+from galaxy_rf_destinations.core.resources import RESOURCES, Resource, Resources
 from galaxy_rf_destinations.core.units import DAY
 from galaxy_rf_destinations.history.labels import measure, site_allocation
 from galaxy_rf_destinations.history.store import History, ToolHistory, open_history
 from galaxy_rf_destinations.models.model import Calibration, ToolModel
 from galaxy_rf_destinations.models.prediction import FACTORS, Prediction, interpolate
 from galaxy_rf_destinations.models.store import NO_MODEL, predict
-from galaxy_rf_destinations.policy.decision import Circumstances, Decision, decide
-from galaxy_rf_destinations.policy.plan import Attempt
+from galaxy_rf_destinations.policy.decision import Decision, decide
+from galaxy_rf_destinations.policy.planning import Dispatch
 from galaxy_rf_destinations.replay import baselines
 from galaxy_rf_destinations.replay.outcomes import Need, Totals, Try, play
 from galaxy_rf_destinations.training.calibration import calibrate_tools
@@ -203,36 +205,41 @@ def _config_for(method: Method, config: Config) -> Config:
 class _Case(NamedTuple):
     job: Job
     need: Need
-    circumstances: Circumstances
+    dispatch: Dispatch
 
 
 def _batches(runs: Iterator[Run]) -> Iterator[list[_Case]]:
+    cases = filter(None, map(_case, runs))
+    while batch := list(itertools.islice(cases, _BATCH)):
+        yield batch
+
+
+def _case(run: Run) -> _Case | None:
+    usage = measure(run)
+    need = Need.of(usage)
+    if not need.seconds and not need.memory_mb:
+        return None
     # What the site gave a job is what its environment states, and so our fallback and limit.
-    cases = (
-        _Case(run.job, need, Circumstances(run.destination or "", site_allocation(run, usage)))
-        for run in runs
-        if any((need := Need.of(usage := measure(run)))[:2])
-    )
-    return iter(lambda: list(itertools.islice(cases, _BATCH)), [])
+    return _Case(run.job, need, Dispatch(Environment(run.destination or "", site_allocation(run, usage))))
 
 
 def _replay_cases(
     cases: list[_Case], configs: Mapping[Method, Config], predictions: Mapping[str, list[Prediction]]
 ) -> ToolReplay:
     replay, job_rows, try_rows = ToolReplay(), [], []
-    for place, (job, need, circumstances) in enumerate(cases):
-        flat = configs[OURS].for_tool(job.tool_id).site_fallback | {"cores": need.cores}
+    for place, (job, need, dispatch) in enumerate(cases):
+        flat = DEFAULT_FALLBACK | configs[OURS].fallback.amounts() | {"cores": need.cores}
         played = {
             FLAT: [Try.of(Resources.of(flat), need)],
-            SITE: [Try.of(Resources.of(flat | circumstances.stated), need)],
+            SITE: [Try.of(Resources.of(flat | dispatch.home.stated), need)],
         }
         for method, config in configs.items():
             prediction = predictions[method.name][place]
             if method.name == "ours" and method != OURS and prediction.estimates.keys().isdisjoint(method.resources):
                 played[method] = played[OURS]  # the factor has nothing to act on
                 continue
-            decision = decide(job, config, prediction, circumstances)
-            played[method] = play(Attempt(decision.resources, decision.environment), decision.plan, need)
+            decision = decide(job, config, prediction, dispatch)
+            played[method] = play(decision.attempt, decision.plan, need)
             if method == OURS:
                 job_rows.append(_job_row(job, need, decision))
         for method, tries in played.items():
@@ -251,8 +258,8 @@ def _job_row(job: Job, need: Need, decision: Decision) -> tuple[Any, ...]:
             columns.append((used, *[math.nan] * 4))
             continue
         # On the cores that it really had, as that is what was measured.
-        shift = estimate.conditions.log_factor(need.cores, decision.plan.home)
-        bounds = [estimate.at(factor, need.cores, decision.plan.home) for factor in (0, -2, 2)]
+        shift = estimate.conditions.log_factor(need.cores, decision.plan.home.id)
+        bounds = [estimate.at(factor, need.cores, decision.plan.home.id) for factor in (0, -2, 2)]
         covering = interpolate(math.log(used) - shift, estimate.log_bounds, FACTORS) if used > 0 else math.nan
         columns.append((used, *bounds, covering))
     return job.created or 0, job.input_bytes(), need.cores, *zip(*columns, strict=True)

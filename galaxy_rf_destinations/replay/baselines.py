@@ -7,7 +7,8 @@ import numpy as np
 from sklearn.ensemble import RandomForestRegressor
 
 from galaxy_rf_destinations.config import Config
-from galaxy_rf_destinations.core.jobs import Job, Resource, Run
+from galaxy_rf_destinations.core.jobs import Job, Run
+from galaxy_rf_destinations.core.resources import Resource
 from galaxy_rf_destinations.history.labels import measure
 from galaxy_rf_destinations.models.features import Matrix
 from galaxy_rf_destinations.models.forest import Floats, Indices

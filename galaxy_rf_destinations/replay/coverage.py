@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from galaxy_rf_destinations.config import DEFAULT_FLOORS
-from galaxy_rf_destinations.core.jobs import RESOURCES, Amounts, Resource, format_amount
+from galaxy_rf_destinations.core.resources import RESOURCES, Amounts, Resource, format_amount
 
 LARGE: Amounts = {"walltime": 3600, "memory": 8192, "cores": 4}
 

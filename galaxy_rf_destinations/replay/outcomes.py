@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 from typing import NamedTuple
 
-from galaxy_rf_destinations.core.jobs import Cause, Resource, Resources
+from galaxy_rf_destinations.core.attempts import Attempt, Kill
+from galaxy_rf_destinations.core.plan import Plan
+from galaxy_rf_destinations.core.resources import Resource, Resources
 from galaxy_rf_destinations.core.units import HOUR
 from galaxy_rf_destinations.history.labels import Usage
-from galaxy_rf_destinations.policy.plan import Attempt, Plan
+from galaxy_rf_destinations.policy.ladder import next_attempt
 
 
 class Need(NamedTuple):
@@ -41,7 +43,7 @@ class Need(NamedTuple):
 class Try(NamedTuple):
     request: Resources
     seconds: float  # for which it held the request
-    killed_for: Cause | None
+    killed_for: Kill | None
 
     @classmethod
     def of(cls, request: Resources, need: Need) -> "Try":
@@ -54,10 +56,15 @@ class Try(NamedTuple):
 
 def play(first: Attempt, plan: Plan, need: Need) -> list[Try]:
     """Each attempt, by the retry code that the handler runs."""
-    attempts, tries = [first], [Try.of(first.resources, need)]
-    while (cause := tries[-1].killed_for) and plan.may_retry(attempts):
-        attempts.append(plan.escalate(attempts, cause))
-        tries.append(Try.of(attempts[-1].resources, need))
+    attempts: list[Attempt] = []
+    tries: list[Try] = []
+    attempt: Attempt | None = first
+    while attempt:
+        tries.append(Try.of(Resources.of(attempt.amounts), need))
+        if not tries[-1].killed_for:
+            break
+        attempts.append(attempt._replace(failure=tries[-1].killed_for))
+        attempt = next_attempt(plan, attempts)
     return tries
 
 

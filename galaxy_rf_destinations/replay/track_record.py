@@ -1,4 +1,4 @@
-"""What really happened to the jobs that went through our rule, week by week."""
+"""What really happened to the jobs that we sized, week by week."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
@@ -7,12 +7,12 @@ from pathlib import Path
 
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
-from galaxy_rf_destinations.core.jobs import Resource, Run
-from galaxy_rf_destinations.core.units import DAY
+from galaxy_rf_destinations.core.jobs import Run
+from galaxy_rf_destinations.core.resources import RESOURCES, Resource, Resources
+from galaxy_rf_destinations.core.units import DAY, UNLIMITED
 from galaxy_rf_destinations.history.labels import measure
 from galaxy_rf_destinations.history.store import History
 from galaxy_rf_destinations.models.publishing import write_atomically
-from galaxy_rf_destinations.policy.note import attempts_in
 from galaxy_rf_destinations.replay.outcomes import Need, Try
 
 WEEKS = 26
@@ -31,16 +31,17 @@ class Week:
         return self.covered[resource] / self.measured[resource] if self.measured[resource] else None
 
     def count(self, run: Run) -> None:
-        attempts, need = attempts_in(run.note), Need.of(measure(run))
+        attempts, need = run.attempts, Need.of(measure(run))
         self.jobs += 1
         self.retried += len(attempts) > 1
-        if reason := run.note.get("rf_reason"):
+        if reason := run.sizing.get("rf_reason"):
             self.fallbacks[str(reason)[:200]] += 1
         needs = {"walltime": need._replace(memory_mb=0), "memory": need._replace(seconds=0)}
         for resource in SIZED if attempts else ():
-            if any(needs[resource][:2]) and run.note.get(f"rf_{resource}_source") == "model":
+            if any(needs[resource][:2]) and run.sizing.get(f"rf_{resource}_source") == "model":
                 self.measured[resource] += 1
-                self.covered[resource] += not Try.of(attempts[0].resources, needs[resource]).killed_for
+                first = Resources.of(dict.fromkeys(RESOURCES, UNLIMITED) | attempts[0].wanted())
+                self.covered[resource] += not Try.of(first, needs[resource]).killed_for
 
 
 def by_week(history: History) -> dict[tuple[str, str], Week]:
@@ -49,9 +50,9 @@ def by_week(history: History) -> dict[tuple[str, str], Week]:
     tools = history.tools()
     since = max((tool.last for tool in tools.values()), default=0) - 7 * WEEKS * DAY
     for tool in tools:
-        for run in history.noted_runs(tool, since):
+        for run in history.sized_runs(tool, since):
             day = datetime.fromtimestamp(run.job.created or run.ended or 0, timezone.utc).date()
-            mode = "enforce" if run.note.get("rf_mode") == "enforce" else "shadow"
+            mode = "enforce" if run.sizing.get("rf_mode") == "enforce" else "shadow"
             weeks[str(day - timedelta(days=day.weekday())), mode].count(run)
     return dict(sorted(weeks.items(), reverse=True))
 
@@ -63,7 +64,7 @@ def write_prometheus(weeks: dict[tuple[str, str], Week], path: Path) -> None:
     def gauge(name: str, meaning: str, *labels: str) -> Gauge:
         return Gauge(f"galaxy_rf_week_{name}", meaning, ["week", "mode", *labels], registry=registry)
 
-    jobs, retried = gauge("jobs", "Jobs that went through the rule."), gauge("retried_jobs", "Jobs that we retried.")
+    jobs, retried = gauge("jobs", "Jobs that we sized."), gauge("retried_jobs", "Jobs that we retried.")
     coverage = gauge("coverage_ratio", "Of jobs sized by a model, those within their first request.", "resource")
     fallbacks = gauge("fallback_jobs", "Jobs that got the fallback for some resource.", "reason")
     for key, week in weeks.items():

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from scipy.cluster import hierarchy
 
-from galaxy_rf_destinations.core.jobs import Resource
+from galaxy_rf_destinations.core.resources import Resource
 from galaxy_rf_destinations.core.units import HOUR
 from galaxy_rf_destinations.models.forest import Floats
 from galaxy_rf_destinations.replay.coverage import Coverage

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from galaxy_rf_destinations.core.jobs import RESOURCES, Resource, tool_name
+from galaxy_rf_destinations.core.jobs import tool_name
+from galaxy_rf_destinations.core.resources import RESOURCES, Resource
 from galaxy_rf_destinations.history.labels import BAD_METRICS
 from galaxy_rf_destinations.replay.backtest import OURS, SITE, Method, ToolReplay
 from galaxy_rf_destinations.replay.outcomes import Totals

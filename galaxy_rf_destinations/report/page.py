@@ -7,10 +7,9 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from galaxy_rf_destinations.config import Config
+from galaxy_rf_destinations.config import Config, to_yaml
 from galaxy_rf_destinations.core.errors import InputError
 from galaxy_rf_destinations.core.units import HOUR, format_duration, format_moment
-from galaxy_rf_destinations.galaxy.job_conf import to_yaml
 from galaxy_rf_destinations.replay import queues
 from galaxy_rf_destinations.replay.backtest import METHOD_NAMES, SWEEP, Backtest
 from galaxy_rf_destinations.replay.coverage import coverage_by_group

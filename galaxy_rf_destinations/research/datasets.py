@@ -10,7 +10,8 @@ from sklearn.feature_extraction import DictVectorizer
 
 from galaxy_rf_destinations.config import Config
 from galaxy_rf_destinations.core.errors import InputError
-from galaxy_rf_destinations.core.jobs import Resource, tool_family, tool_name
+from galaxy_rf_destinations.core.jobs import tool_family, tool_name
+from galaxy_rf_destinations.core.resources import Resource
 from galaxy_rf_destinations.core.units import MIB
 from galaxy_rf_destinations.history.store import open_history
 from galaxy_rf_destinations.history.text_files import open_lines, read_table

@@ -5,11 +5,12 @@ from typing import Any
 from galaxy_rf_destinations.galaxy import rule
 
 
-def tailor(app: Any, job: Any, tool: Any, job_wrapper: Any, referrer: Any) -> Any:
+def tailor(job: Any, job_wrapper: Any, referrer: Any) -> Any:
     """For a dynamic environment with the parameters `config_file` and `environment`."""
-    return rule.first_attempt(app, job, tool, job_wrapper, referrer)
+    return rule.tailored(job_wrapper, job, referrer)
 
 
-def retry(app: Any, job: Any, job_wrapper: Any, referrer: Any) -> Any:
-    """For the dynamic environments that a twin's retry rules name, each with its `cause`."""
-    return rule.next_attempt(app, job, job_wrapper, referrer)
+def retry(app: Any, job: Any) -> Any:
+    """Sends a job that release 0.1 lowered back to its own environment. A missing rule would stall its handler."""
+    params = job.destination_params or {}
+    return rule.environment_named(app, params.get("rf_dispatcher") or (params.get("rf_plan") or {}).get("home"))

@@ -1,4 +1,4 @@
-"""Estimates over HTTP, from the decision function that the rule calls."""
+"""Estimates over HTTP, from the decision function that the handler calls."""
 
 from collections import Counter as Tally
 from importlib.metadata import version

@@ -5,10 +5,10 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
 
 from galaxy_rf_destinations.core import jobs
-from galaxy_rf_destinations.core.jobs import RESOURCES, Resource
+from galaxy_rf_destinations.core.resources import RESOURCES, Resource
 from galaxy_rf_destinations.models.features import MAX_DEPTH
-from galaxy_rf_destinations.policy.decision import Decision, Source
-from galaxy_rf_destinations.policy.explanation import RANGE_FACTOR
+from galaxy_rf_destinations.policy.decision import RANGE_FACTOR, Decision
+from galaxy_rf_destinations.policy.stages import Source
 
 MAX_BATCH = 1000
 Text = Annotated[str, Field(max_length=1000)]
@@ -99,10 +99,10 @@ class Estimate(BaseModel):
             {
                 "id": job.id,
                 **decision.resources._asdict(),
-                "environment": decision.environment or None,
+                "environment": decision.attempt.environment or None,
                 "source": decision.source,
                 "ranges": ranges,
-                "reasons": {name: [step.why for step in decision.steps if step.resource == name] for name in RESOURCES},
+                "reasons": {name: [step.why for step in decision.choices[name].steps] for name in RESOURCES},
                 "model_version": decision.prediction.model_version or None,
             }
         )

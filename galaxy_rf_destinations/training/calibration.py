@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from sklearn.tree import ExtraTreeRegressor
 
 from galaxy_rf_destinations.config import DEFAULT_FLOORS
-from galaxy_rf_destinations.core.jobs import RESOURCES, Resource
+from galaxy_rf_destinations.core.resources import RESOURCES, Resource
 from galaxy_rf_destinations.models.forest import Floats, Forest
 from galaxy_rf_destinations.models.model import Calibration
 from galaxy_rf_destinations.models.prediction import FACTORS

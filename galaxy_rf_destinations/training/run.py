@@ -12,7 +12,7 @@ from joblib import delayed
 
 from galaxy_rf_destinations.config import Config
 from galaxy_rf_destinations.core.errors import InputError
-from galaxy_rf_destinations.core.jobs import Resource
+from galaxy_rf_destinations.core.resources import Resource
 from galaxy_rf_destinations.core.units import DAY
 from galaxy_rf_destinations.history.store import ToolHistory, open_history
 from galaxy_rf_destinations.models import publishing, store

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from galaxy_rf_destinations.core.jobs import RESOURCES, Amounts, Resource, Run
+from galaxy_rf_destinations.core.jobs import Run
+from galaxy_rf_destinations.core.resources import RESOURCES, Amounts, Resource
 from galaxy_rf_destinations.history import labels
 from galaxy_rf_destinations.history.labels import Usage, measure
 from galaxy_rf_destinations.models.forest import Floats
@@ -102,7 +103,7 @@ def _label(resource: Resource, run: Run, usage: Usage, usual: Amounts) -> float:
         return max(used, bound) if used else bound * KILLED_NEEDED
     if used and resource == "memory" and usage.sized_by_us and labels.AT_LIMIT in usage.findings:
         # It filled our margin and still finished. Learning that peak would add a margin on top of each margin.
-        likely = run.note.get("rf_memory_likely")
+        likely = run.sizing.get("rf_memory_likely")
         return min(used, likely) if isinstance(likely, int | float) and likely > 0 else used
     return used or np.nan
 

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from galaxy_rf_destinations.config import Config, Training
-from galaxy_rf_destinations.core.jobs import RESOURCES, Resource, Run
+from galaxy_rf_destinations.core.jobs import Run
+from galaxy_rf_destinations.core.resources import RESOURCES, Resource
 from galaxy_rf_destinations.core.units import DAY
 from galaxy_rf_destinations.models.features import token
 from galaxy_rf_destinations.models.forest import Floats

@@ -9,7 +9,8 @@ from sklearn.cluster import Birch
 from sklearn.metrics import davies_bouldin_score, silhouette_score
 
 from galaxy_rf_destinations.core.errors import InputError
-from galaxy_rf_destinations.core.jobs import Resource, format_amount, tool_name
+from galaxy_rf_destinations.core.jobs import tool_name
+from galaxy_rf_destinations.core.resources import Resource, format_amount
 from galaxy_rf_destinations.core.units import DAY, HOUR, MINUTE, format_duration, format_size
 from galaxy_rf_destinations.models.forest import Floats, Indices
 from galaxy_rf_destinations.workload.job_table import JobTable

@@ -12,14 +12,16 @@ from joblib import delayed
 
 from galaxy_rf_destinations.config import Config
 from galaxy_rf_destinations.core.errors import InputError
-from galaxy_rf_destinations.core.jobs import RESOURCES, Resource
+from galaxy_rf_destinations.core.plan import Environment
+from galaxy_rf_destinations.core.resources import RESOURCES, Resource
 from galaxy_rf_destinations.core.units import HOUR, MIB
 from galaxy_rf_destinations.history.labels import measure, site_allocation
 from galaxy_rf_destinations.history.store import open_history
 from galaxy_rf_destinations.models import store
 from galaxy_rf_destinations.models.forest import Floats, Indices
 from galaxy_rf_destinations.models.prediction import Prediction
-from galaxy_rf_destinations.policy.decision import Circumstances, decide
+from galaxy_rf_destinations.policy.decision import decide
+from galaxy_rf_destinations.policy.planning import Dispatch
 from galaxy_rf_destinations.training.parallel import in_parallel
 from galaxy_rf_destinations.workload.series import read_trace
 
@@ -96,7 +98,8 @@ def _rows(config: Config, version: str | None, tool: str, since: float) -> tuple
                 before, burst = latest.get(job.user, (-math.inf, 0))
                 latest[job.user] = created, burst if created - before <= _BURST_GAP_SECONDS else len(bursts)
                 bursts.append(latest[job.user][1])
-                request = decide(job, config, prediction, Circumstances(stated=site_allocation(run, usage))).resources
+                dispatch = Dispatch(Environment(stated=site_allocation(run, usage)))
+                request = decide(job, config, prediction, dispatch).resources
                 core_hours = usage.used.get("walltime", 0) * usage.given.get("cores", 1) / HOUR
                 used = (usage.used.get(name, math.nan) for name in RESOURCES)
                 rows.append((created, 0, job.input_bytes() / MIB, core_hours, *request, *used))

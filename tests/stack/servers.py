@@ -2,13 +2,14 @@
 
 import glob
 import os
+import select
 import shutil
 import signal
 import socket
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.request import urlopen
 
@@ -91,12 +92,13 @@ class PostgreSQL(Servers):
 
 
 class Slurm(Servers):
-    """With accounting, without which Galaxy's CLI runner cannot tell a timeout from another failure."""
+    """With accounting. It forgets a job within seconds and, as by default, queues what a partition can never start."""
 
     def launch(self):
         here, host = self.directory, socket.gethostname().split(".")[0]
         database_port, accounting_port = free_port(), free_port()
         self.environment |= {"SLURM_CONF": str(here / "slurm.conf")}
+        node = f"NodeHostname={host} NodeAddr=127.0.0.1"
         shared = f"""
             SlurmUser=root
             AuthInfo=socket={here}/munge.socket
@@ -106,11 +108,10 @@ class Slurm(Servers):
             ClusterName=test
             SlurmctldHost={host}(127.0.0.1)
             SlurmctldPort={free_port()}
-            SlurmdPort={free_port()}
             SlurmctldPidFile={here}/slurmctld.pid
-            SlurmdPidFile={here}/slurmd.pid
+            SlurmdPidFile={here}/slurmd-%n.pid
             StateSaveLocation={here}/state
-            SlurmdSpoolDir={here}/spool
+            SlurmdSpoolDir={here}/spool-%n
             ProctrackType=proctrack/linuxproc
             TaskPlugin=task/none
             MailProg=/bin/true
@@ -126,10 +127,12 @@ class Slurm(Servers):
             SchedulerParameters=bf_interval=1,batch_sched_delay=0
             SlurmdParameters=config_overrides
             KillWait=2
-            MinJobAge=7200
-            EnforcePartLimits=ALL
-            NodeName={host} NodeAddr=127.0.0.1 CPUs=64 RealMemory=524288
-            PartitionName=normal Nodes={host} Default=YES MaxTime=100:00:00 State=UP
+            MinJobAge=5
+            NodeName=main {node} Port={free_port()} CPUs=512 RealMemory=4194304
+            NodeName=spare {node} Port={free_port()} CPUs=64 RealMemory=524288
+            PartitionName=normal Nodes=main Default=YES MaxTime=100:00:00 State=UP
+            PartitionName=two_days Nodes=main MaxTime=48:00:00 DefMemPerNode=131072 State=UP
+            PartitionName=busy Nodes=spare MaxTime=100:00:00 State=UP
         """)  # fmt: skip
         self._write("slurmdbd.conf", f"""{shared}
             DbdHost={host}
@@ -153,8 +156,9 @@ class Slurm(Servers):
         self.start("slurmdbd", "-D")
         wait_for(lambda: self.run("sacctmgr", "list", "cluster"), "slurmdbd")
         self.start("slurmctld", "-D")
-        self.start("slurmd", "-D", "-N", host)
-        wait_for(lambda: "idle" in self.run("sinfo", "-h", "-o", "%T"), "Slurm")
+        for name in ("main", "spare"):
+            self.start("slurmd", "-D", "-N", name)
+        wait_for(lambda: self.run("sinfo", "-h", "-o", "%T").split() == ["idle"], "Slurm")
 
     def records(self, *fields):
         """Every job, from Slurm's accounting."""
@@ -165,7 +169,7 @@ class Slurm(Servers):
 
     def stop(self):
         with suppress(subprocess.CalledProcessError, TimeoutError):
-            self.run("scancel", "--partition=normal")
+            self.run("scancel", "--user=root")
             wait_for(lambda: not self.run("squeue", "-h"), "cancelled jobs to end", 20)
         super().stop()
 
@@ -178,22 +182,31 @@ class Galaxy(Servers):
     def launch(self, database_url, slurm, job_conf, tool_files):
         here, self.port = self.directory, free_port()
         self.url, self.config_file = f"http://127.0.0.1:{self.port}", here / "galaxy.yml"
+        # Any download would go to this proxy, which never answers.
+        self.proxy = socket.create_server(("127.0.0.1", 0))
+        proxy = f"http://127.0.0.1:{self.proxy.getsockname()[1]}"
         self.environment |= {
             "SLURM_CONF": slurm.environment["SLURM_CONF"],
-            "SQUEUE_STATES": "all",
             "GALAXY_CONFIG_FILE": str(self.config_file),
+            "PYTHONPATH": os.pathsep.join(filter(None, (str(Path(__file__).parent), os.environ.get("PYTHONPATH")))),
+            "PATH": f"{here}/bin:{self.environment['PATH']}",
+            **dict.fromkeys(("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"), proxy),
+            **dict.fromkeys(("no_proxy", "NO_PROXY"), ""),
         }
         (here / "job_conf.yml").write_text(yaml.safe_dump(job_conf))
         tools = "".join(f'<tool file="{path}"/>' for path in tool_files)
         (here / "tool_conf.xml").write_text(f"<toolbox>{tools}</toolbox>")
+        (here / "tables.xml").write_text("<tables/>")
         settings = {
             "data_dir": str(here / "data"),
             "managed_config_dir": str(here),
             "database_connection": database_url,
             "job_config_file": str(here / "job_conf.yml"),
             "tool_config_file": str(here / "tool_conf.xml"),
+            "tool_data_table_config_path": str(here / "tables.xml"),
             "bootstrap_admin_api_key": API_KEY,
             "conda_auto_init": False,
+            "involucro_auto_init": False,
             "dependency_resolvers": [],
             "container_resolvers": [],
             "enable_celery_tasks": False,
@@ -207,3 +220,21 @@ class Galaxy(Servers):
         application = "galaxy.webapps.galaxy.fast_factory:factory"
         self.start("uvicorn", "--factory", application, "--host", "127.0.0.1", "--port", self.port)
         wait_for(lambda: urlopen(f"{self.url}/api/version").status == 200, "Galaxy", 400)
+
+    def crash(self):
+        self.stop(signal.SIGKILL)
+
+    def tried_to_download(self):
+        return bool(select.select([self.proxy], [], [], 0)[0])
+
+    @contextmanager
+    def without_accounting(self):
+        """sacct answers Galaxy as it does on a cluster that has none."""
+        sacct = self.directory / "bin/sacct"
+        sacct.parent.mkdir(exist_ok=True)
+        sacct.write_text("#!/bin/sh\necho 'Slurm accounting storage is disabled' >&2\nexit 1\n")
+        sacct.chmod(0o755)
+        try:
+            yield
+        finally:
+            sacct.unlink()

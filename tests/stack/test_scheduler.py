@@ -20,7 +20,7 @@ def test_a_small_workload_starts_in_the_same_order_as_on_slurm(slurm):
     wait_for(lambda: not slurm.run("squeue", "-h"), "an idle cluster")
     for number, (minutes, memory, cores, seconds) in enumerate(JOBS):
         request = (f"--time={minutes}", f"--mem={memory}", f"--cpus-per-task={cores}", "--output=/dev/null")
-        slurm.run("sbatch", f"--job-name=order{number}", *request, f"--wrap=sleep {seconds}")
+        slurm.run("sbatch", "--partition=busy", f"--job-name=order{number}", *request, f"--wrap=sleep {seconds}")
         if number == 0:
             wait_for(lambda: slurm.run("squeue", "-h", "-t", "RUNNING"), "the first job")
 

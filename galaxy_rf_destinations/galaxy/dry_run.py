@@ -1,0 +1,176 @@
+"""A site's jobs through its own job_conf.yml and TPV files, as if we were switched on and enforcing."""
+
+import copy
+import logging
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from galaxy.jobs.mapper import JobMappingConfigurationException, JobMappingException, JobNotReadyException
+
+from galaxy_rf_destinations.core.attempts import Failure
+from galaxy_rf_destinations.core.errors import InputError
+from galaxy_rf_destinations.core.jobs import Job
+from galaxy_rf_destinations.core.record import attempts_in, without_ours
+from galaxy_rf_destinations.core.resources import Amounts
+from galaxy_rf_destinations.galaxy.destinations import Destination, kind_of
+from galaxy_rf_destinations.galaxy.job_conf import JobConf, environment_entries
+from galaxy_rf_destinations.galaxy.sandbox import Sandbox, SandboxJob
+from galaxy_rf_destinations.galaxy.sizing import sites_own
+from galaxy_rf_destinations.galaxy.survey import places, runners_to_switch
+from galaxy_rf_destinations.galaxy.tpv_files import is_url
+from galaxy_rf_destinations.galaxy.wiring import calls_our_rule
+from galaxy_rf_destinations.history.records import requested
+from galaxy_rf_destinations.models.live import dry_run_name
+
+
+class Submission(NamedTuple):
+    environment: str
+    params: dict[str, Any]  # without our record
+    env: list[dict[str, Any]]
+    min_walltime: int | None
+
+    @classmethod
+    def of(cls, destination: Destination) -> "Submission":
+        attempts = attempts_in(destination.params) if destination.params.get("rf_mode") == "enforce" else ()
+        min_walltime = attempts[-1].min_walltime if attempts else None
+        return cls(destination.id, without_ours(destination.params), list(destination.env or ()), min_walltime)
+
+    def plain(self) -> dict[str, Any]:
+        return {"environment": self.environment, "params": self.params, "env": self.env}
+
+    @property
+    def amounts(self) -> Amounts:
+        return requested(self.params)
+
+
+class Course(NamedTuple):
+    """What becomes of one job."""
+
+    before: Submission  # without us
+    attempts: list[Submission]
+    failures: list[Failure]  # of the first attempts, in order
+    reason: str  # why anything stayed as the site has it
+
+
+class DryRun:
+    def __init__(self, sandbox: Sandbox, log: "_Log") -> None:
+        self._sandbox, self._log = sandbox, log
+
+    def follow(self, job: Job, failures: Sequence[Failure] = ()) -> Course:
+        """Each failure befalls the next attempt. Raises InputError if the site's rules would not run the job."""
+        pretend = self._sandbox.add(job)
+        try:
+            before = self._pick_up(pretend)
+            submitted: list[Destination] = []
+            for failure in (*failures, None):
+                submitted.append(self._submit(pretend, failure))
+                if not pretend.goes_on:
+                    break
+                self._pick_up(pretend)
+        finally:
+            pretend.row.state = "ok"  # or it would count against a rule's limit on jobs at once
+            self._sandbox.save(pretend.row)
+        attempts = list(map(Submission.of, submitted))
+        befallen = list(failures[: len(attempts)])
+        return Course(Submission.of(sites_own(before) or before), attempts, befallen, self._reason(submitted[0]))
+
+    def _pick_up(self, pretend: SandboxJob) -> Destination:
+        self._log.error = None
+        try:
+            destination = pretend.pick_up()
+        except JobNotReadyException:
+            raise InputError("the site's rules would make this job wait") from None
+        except JobMappingConfigurationException as error:
+            raise InputError(str(error)) from None
+        except JobMappingException as error:
+            raise InputError(f"the site's rules fail this job: {self._log.error or error.failure_message}") from None
+        if destination.runner not in self._sandbox.runners:
+            raise InputError(f"{destination.id} has the runner {destination.runner}, which job_conf.yml lacks")
+        return destination
+
+    def _submit(self, pretend: SandboxJob, failure: Failure | None) -> Destination:
+        destination = pretend.submit(rejected=failure == "rejected")
+        if destination is None:
+            raise InputError(f"Galaxy would not submit this job: {pretend.row.info}")
+        if failure and failure != "rejected":
+            pretend.fail(failure)
+        return destination
+
+    def _reason(self, destination: Destination) -> str:
+        kind = kind_of(self._sandbox.app, destination)
+        if not kind.is_ours:
+            return "it goes through Pulsar" if kind.dialect == "pulsar" else "it does not go to Slurm"
+        return str(destination.params.get("rf_reason", "the tool or its request is one that we leave alone"))
+
+
+class _Log(logging.Handler):
+    """Galaxy only logs what a rule raised, and tells its caller no more than that it did."""
+
+    error: str | None = None
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.exc_info and record.name == "galaxy.jobs.mapper":
+            self.error = repr(record.exc_info[1])
+
+
+@contextmanager
+def dry_run(job_conf: JobConf, config_file: Path) -> Iterator[DryRun]:
+    """It writes only to a temporary directory."""
+    document, log = _switched_on(job_conf, dry_run_name(config_file)), _Log()
+    logging.getLogger().addHandler(log)
+    try:
+        with tempfile.TemporaryDirectory() as directory:
+            sandbox = Sandbox(Path(directory))
+            condition = (job_conf.settings or {}).get("default_job_resubmission_condition")
+            sandbox.app.config.default_job_resubmission_condition = condition
+            try:
+                sandbox.start(document)
+                _load_tpv(sandbox)
+            except Exception as error:  # Galaxy's and TPV's loaders raise all kinds
+                raise InputError(f"Galaxy could not start with {job_conf.path}: {error}") from None
+            yield DryRun(sandbox, log)
+    finally:
+        logging.getLogger().removeHandler(log)
+
+
+def _switched_on(job_conf: JobConf, config_name: str) -> dict[str, Any]:
+    # The other sections need a server, and decide when a job runs but not how.
+    document = {key: job_conf.document[key] for key in ("execution", "tools", "dynamic") if job_conf.document.get(key)}
+    document = copy.deepcopy(document) | {"runners": copy.deepcopy(job_conf.runners)}
+    only_by_rule = any(calls_our_rule(entry.params) for entry in job_conf.environments.values())
+    for name in runners_to_switch(job_conf, places(job_conf)):
+        kind = job_conf.kind(name)
+        sizes_all = not kind.is_ours or not only_by_rule or job_conf.runners[name].get("config_file")
+        document["runners"][name] = {"load": kind.our_load, "config_file": config_name if sizes_all else None}
+    for entry in environment_entries(document).values():
+        entry.pop("metrics", None)
+        params = entry.get("params") or entry
+        if calls_our_rule(params):
+            params["config_file"] = config_name
+        for key in ("tpv_configs", "tpv_config_files"):
+            if sources := params.get(key):
+                params[key] = [_located(job_conf, one) for one in (sources if isinstance(sources, list) else [sources])]
+    return document
+
+
+def _located(job_conf: JobConf, source: Any) -> Any:
+    return str(job_conf.find(source)) if isinstance(source, str) and not is_url(source) else source
+
+
+def _load_tpv(sandbox: Sandbox) -> None:
+    """With resource pools of its own, so that a dry run takes nothing from a real user's budget."""
+    for name, (destination, *_) in sandbox.app.job_config.destinations.items():
+        sources = destination.params.get("tpv_configs") or destination.params.get("tpv_config_files")
+        if sources and destination.id == name:
+            from tpv.core import mapper
+            from tpv.rules import gateway
+
+            options = {}
+            if hasattr(mapper, "ResourcePoolManager"):  # from TPV 3.3
+                from tpv.core.resource_pool import InMemoryAllocationStore
+
+                options["resource_pool_store"] = InMemoryAllocationStore()
+            gateway.ACTIVE_DESTINATION_MAPPERS[name] = gateway.load_destination_mapper(sources, **options)

@@ -1,0 +1,200 @@
+"""What our runners add to Galaxy's, in the order of a job's life. docs/runner.md has the whole picture."""
+
+from contextvars import ContextVar
+from functools import partial
+from typing import Any
+
+from galaxy.jobs.runners import AsynchronousJobRunner, JobState
+
+from galaxy_rf_destinations.core.log import log, warn
+from galaxy_rf_destinations.core.record import SizingRecord
+from galaxy_rf_destinations.galaxy import destinations, endings, retries, workspace
+from galaxy_rf_destinations.galaxy.destinations import Destination
+from galaxy_rf_destinations.galaxy.job_row import UNDER_WAY, stored_record, update_job
+from galaxy_rf_destinations.galaxy.messages import message_for
+from galaxy_rf_destinations.galaxy.sizing import is_first_attempt, sites_own, size
+from galaxy_rf_destinations.galaxy.waiting import WaitingJobs
+from galaxy_rf_destinations.models.live import live_site
+from galaxy_rf_destinations.schedulers.slurm_jobs import Answer, Slurm
+
+_submitting_ours = ContextVar("submitting_ours", default=False)
+
+
+class Rejected(BaseException):
+    """Slurm has refused a request of ours. Galaxy would catch an Exception, and fail the job with no retry."""
+
+
+def may_give_way() -> bool:
+    """Whether the request that this thread submits is ours, and so has the site's own behind it."""
+    return _submitting_ours.get()
+
+
+class SizingRunner(AsynchronousJobRunner):
+    """Goes before one of Galaxy's runners among a class's bases. Without `config_file` it only serves our rule."""
+
+    def __init__(self, app: Any, nworkers: int, config_file: str | None = None, **params: Any) -> None:
+        super().__init__(app, nworkers, **params)
+        self._config_file = config_file
+        self._waiting = WaitingJobs(self)
+        self._sites_handlers = self.runner_state_handlers["failure"]
+        self.runner_state_handlers["failure"] = [self._on_failure]
+
+    def run_command(self, destination: Destination, command: list[str]) -> Answer:
+        """Runs one of Slurm's commands where that destination submits. It does not raise."""
+        raise NotImplementedError
+
+    def slurm_for(self, destination: Destination) -> Slurm:
+        return Slurm(partial(self.run_command, destination))
+
+    # Dispatch, on the handler's thread.
+
+    def put(self, job_wrapper: Any) -> Any:
+        try:
+            if not job_wrapper.is_task:
+                _use(job_wrapper, self.destination_for(job_wrapper))
+        except Exception as error:
+            warn("Leaving a job as the site has it", error)
+        return super().put(job_wrapper)
+
+    def destination_for(self, job_wrapper: Any) -> Destination:
+        destination, row = job_wrapper.job_destination, job_wrapper.get_job()
+        if is_first_attempt(row):
+            if self._config_file is None or sites_own(destination) or SizingRecord.read(destination.params):
+                return destination
+            return size(live_site(str(self._config_file)), job_wrapper, row, destination)
+        record = SizingRecord.read(row.destination_params)
+        if record is None or not record.changed_the_job:
+            return destination
+        # Our own retry, or the same attempt again after a node failure.
+        resumed = row.state == "resubmitted" and record.latest.failure is None
+        return destination if resumed else retries.as_the_site_sent_it(destination, record)
+
+    # Submission, on a worker's thread.
+
+    def queue_job(self, job_wrapper: Any) -> None:
+        record = _enforced(job_wrapper)
+        if record is None or not record.changed_the_job or job_wrapper.get_state() != "queued":
+            super().queue_job(job_wrapper)
+            return
+        if not _get_ready(job_wrapper, record):
+            retries.map_afresh(job_wrapper, record)
+            return
+        token = _submitting_ours.set(record.latest_is_ours)
+        try:
+            super().queue_job(job_wrapper)
+        except Rejected as rejection:
+            log.info("(%s) Slurm rejected our request: %s", job_wrapper.job_id, rejection)
+            job_state = JobState(job_wrapper, job_wrapper.job_destination)
+            job_state.stop_job = False
+            self.fail_job(job_state)
+        finally:
+            _submitting_ours.reset(token)
+
+    def get_job_file(self, job_wrapper: Any, **options: Any) -> str:
+        """The last step before submission. Any earlier, extended metadata would copy our text into the outputs."""
+        script: str = super().get_job_file(job_wrapper, **options)
+        record = _enforced(job_wrapper)
+        if record is None:
+            return script
+        if text := message_for(record):
+            _tell_user(job_wrapper, text)
+        return workspace.with_end_mark(job_wrapper, script) if record.changed_the_job else script
+
+    # Waiting, on the monitor's thread.
+
+    def check_watched_items(self) -> None:
+        super().check_watched_items()
+        self._waiting.notice(self.watched)
+
+    # The end, on a worker's thread.
+
+    def may_have_been_cut_short(self, job_state: Any) -> bool:
+        record = _enforced(job_state.job_wrapper)
+        if record is None or not record.changed_the_job or job_state.job_wrapper.get_state() not in UNDER_WAY:
+            return False
+        return not endings.ran_to_its_end(job_state)
+
+    def finish_job(self, job_state: Any) -> None:
+        if self.may_have_been_cut_short(job_state):
+            status = endings.status_of(job_state, self.slurm_for(job_state.job_destination))
+            if status.may_still_run:
+                self.monitor_job(job_state)
+                return
+            if status.state != "COMPLETED" and not endings.ran_to_its_end(job_state):
+                endings.report(job_state, status.state)
+                self.fail_job(job_state)
+                return
+        _take_back_message(job_state.job_wrapper)
+        super().finish_job(job_state)
+
+    def _on_failure(self, app: Any, runner: Any, job_state: Any) -> None:
+        job_wrapper, ask_the_site = job_state.job_wrapper, partial(self._ask_the_site, job_state)
+        _take_back_message(job_wrapper)
+        record = _enforced(job_wrapper)
+        if record is None or not record.changed_the_job:
+            ask_the_site()
+            return
+        try:
+            record = stored_record(job_wrapper) or record
+            failed = endings.failed_attempt(job_state, record, self.slurm_for(job_wrapper.job_destination))
+            retries.after_failure(job_state, record.with_latest(failed), ask_the_site)
+        except Exception as error:
+            warn("Cannot work out a retry", error)
+            if record.latest_is_ours:
+                job_state.runner_state_handled = retries.map_afresh(job_wrapper, record)
+            else:
+                ask_the_site()
+
+    def _ask_the_site(self, job_state: Any) -> None:
+        for handler in self._sites_handlers:
+            if not job_state.runner_state_handled:
+                handler(self.app, self, job_state)
+
+    def mark_as_resubmitted(self, job_state: Any, info: str | None = None) -> None:
+        # Before 26.1, a resubmission by the site's rules drops the job's params, and our record with them.
+        if record := getattr(job_state, "rf_record", None):
+            params = job_state.job_wrapper.get_job().destination_params
+            update_job(job_state.job_wrapper, destination_params={**params, **record.params()})
+        super().mark_as_resubmitted(job_state, info=info)
+
+
+def _enforced(job_wrapper: Any) -> SizingRecord | None:
+    record = SizingRecord.read(job_wrapper.job_destination.params)
+    return record if record and record.mode == "enforce" else None
+
+
+def _use(job_wrapper: Any, destination: Destination) -> None:
+    job_wrapper.job_runner_mapper.cached_job_destination = destination
+
+
+def _get_ready(job_wrapper: Any, record: SizingRecord) -> bool:
+    """False if the site's own destination for the job is lost."""
+    destination = job_wrapper.job_destination
+    if len(record.attempts) > 1 or workspace.was_submitted_before(job_wrapper):
+        workspace.start_clean(job_wrapper)
+    if record.progress.handed_over:
+        return True
+    own = sites_own(destination)
+    if own is None:  # Galaxy has rebuilt it from the database, so without what a rule computed
+        destination = retries.latest_destination(job_wrapper, record)
+    elif record.progress.computed:
+        record = record.with_progress(saved_digest=retries.save_sites_own(job_wrapper, own))
+        destination = destinations.with_record(destination, record)
+        update_job(job_wrapper, destination_params=destination.params)
+    if destination:
+        _use(job_wrapper, destination)
+    return bool(destination)
+
+
+def _tell_user(job_wrapper: Any, text: str | None) -> None:
+    try:
+        update_job(job_wrapper, info=text)
+    except Exception as error:
+        warn("Cannot set a job's info", error)
+
+
+def _take_back_message(job_wrapper: Any) -> None:
+    """Galaxy would keep it in the finished outputs, before the tool's own words."""
+    record = _enforced(job_wrapper)
+    if record and message_for(record):
+        _tell_user(job_wrapper, None)

@@ -1,0 +1,73 @@
+"""Galaxy's runners for Slurm, with sizing and retries. job_conf.yml loads them by these names."""
+
+import shlex
+import subprocess
+from typing import Any
+
+from galaxy.jobs.runners import cli, slurm
+
+from galaxy_rf_destinations.galaxy.runner import Rejected, SizingRunner, may_give_way
+from galaxy_rf_destinations.schedulers.slurm_jobs import Answer
+
+_COMMAND_SECONDS = 60
+
+
+class _Session:
+    """Galaxy's DRMAA session. Galaxy would try a refused request for half a minute, and then fail the job."""
+
+    def __init__(self, session: Any) -> None:
+        self._session = session
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._session, name)
+
+    def run_job(self, **template: Any) -> Any:
+        try:
+            return self._session.run_job(**template)
+        except Exception as error:
+            if may_give_way():
+                raise Rejected(str(error)) from None
+            raise
+
+
+class SlurmJobRunner(SizingRunner, slurm.SlurmJobRunner):
+    def __init__(self, app: Any, nworkers: int, **params: Any) -> None:
+        super().__init__(app, nworkers, **params)
+        self.ds: Any = _Session(self.ds)
+
+    def external_runjob(self, *arguments: Any) -> Any:
+        """Submission as the real user."""
+        job_id = super().external_runjob(*arguments)
+        if job_id is None and may_give_way():
+            raise Rejected("the script that submits as the user failed")
+        return job_id
+
+    def run_command(self, destination: Any, command: list[str]) -> Answer:
+        try:
+            done = subprocess.run(command, capture_output=True, text=True, timeout=_COMMAND_SECONDS, check=False)
+        except (OSError, subprocess.TimeoutExpired) as error:
+            return Answer("", str(error))
+        return Answer(done.stdout, done.stderr)
+
+
+class ShellJobRunner(SizingRunner, cli.ShellJobRunner):
+    def submit(self, shell: Any, job_interface: Any, job_file: str, galaxy_id_tag: str, **options: Any) -> Any:
+        if not may_give_way():
+            return super().submit(shell, job_interface, job_file, galaxy_id_tag, **options)
+        exit_code, stdout = super().submit(shell, job_interface, job_file, galaxy_id_tag, retry=0)
+        if exit_code:
+            raise Rejected(f"sbatch exited with {exit_code}")
+        return exit_code, stdout
+
+    def handle_metadata_externally(self, job_state: Any) -> None:
+        # It runs beside finish_job, and would write into the directory of the retry.
+        if not self.may_have_been_cut_short(job_state):
+            super().handle_metadata_externally(job_state)
+
+    def run_command(self, destination: Any, command: list[str]) -> Answer:
+        shell, _ = self.get_cli_plugins(*self.parse_destination_params(destination.params))
+        try:
+            done = shell.execute(shlex.join(command))
+        except Exception as error:  # a remote shell's library has errors of its own
+            return Answer("", f"connection failure: {error}")
+        return Answer(done.stdout, done.stderr)

@@ -1,0 +1,1 @@
+"""A dynamic rule of the site's own."""

@@ -1,0 +1,5 @@
+import json
+
+
+def by_parameter(job):
+    return json.loads(job.raw_param_dict()["via"])

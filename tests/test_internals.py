@@ -1,0 +1,23 @@
+import inspect
+import pkgutil
+
+import pytest
+
+from galaxy_rf_destinations import runners
+from galaxy_rf_destinations.galaxy.internals import USED
+from galaxy_rf_destinations.galaxy.runner import SizingRunner
+
+
+@pytest.mark.parametrize("owner", USED)
+def test_this_galaxy_has_what_we_use(owner):
+    for name, parameters in USED[owner].items():
+        attribute = getattr(pkgutil.resolve_name(owner), name)
+        if parameters:
+            assert tuple(inspect.signature(attribute).parameters)[1 : len(parameters) + 1] == parameters
+
+
+def test_all_that_we_override_is_listed():
+    listed = {name for attributes in USED.values() for name in attributes}
+    for ours in (SizingRunner, runners.SlurmJobRunner, runners.ShellJobRunner):
+        galaxys = ours.__bases__[-1]
+        assert {name for name in vars(ours) if not name.startswith("_") and hasattr(galaxys, name)} <= listed
