@@ -43,6 +43,7 @@ def galaxy_calls_it_ok(job, error_log="", slurm_says=""):
         ("kill -9 $$", "", "COMPLETED|1:00:00", None, "queued"),  # the file system has yet to show the mark
         ("kill -9 $$", "", "TIMEOUT|1:00:00", "walltime", "resubmitted"),
         ("kill -9 $$", TIMEOUT, "", "walltime", "resubmitted"),
+        ("kill -9 $$", "slurmstepd: error: Exceeded job memory limit", "FAILED|1:00:00", "memory", "resubmitted"),
         ("kill -9 $$", "", "", "unknown", "resubmitted"),
         ("true", OOM, "", "memory", "resubmitted"),  # the kernel killed one command of a pipe
         ("kill -9 $$", "", "CANCELLED by 0|1:00:00", "cancelled", "error"),

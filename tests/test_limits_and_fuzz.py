@@ -11,7 +11,6 @@ from sites import MAPPER, record
 
 from galaxy_rf_destinations.core.errors import InputError
 from galaxy_rf_destinations.core.jobs import Job
-from galaxy_rf_destinations.core.resources import Resources
 from galaxy_rf_destinations.core.units import UNLIMITED, parse_duration, parse_size
 from galaxy_rf_destinations.history.labels import measure
 from galaxy_rf_destinations.history.records import METRICS, read_run
@@ -43,12 +42,13 @@ def test_durations_and_sizes(text):
 @settings(max_examples=500)
 @given(made_of(" --time=", " --mem=", " --mem-per-cpu ", " -c", " -n ", " -t", " -p big", *"019:-G= ", "\n", "²"))
 def test_a_native_specification_is_refused_or_rewritten_to_exactly_our_request(text):
-    params, request = {"native_specification": text}, Resources(5400, 2000, 3)
-    with suppress(InputError):
-        slurm.stated_resources(params, "drmaa")
-        params["accepted"] = True
-    if params.get("accepted"):
-        assert slurm.stated_resources(slurm.with_request(params, "drmaa", request), "drmaa") == request.amounts()
+    params, request = {"native_specification": text}, {"walltime": 5400, "memory": 3000, "cores": 3}
+    try:
+        kept = slurm.read_request(params, "drmaa").kept
+    except InputError:
+        return
+    if not kept:
+        assert slurm.read_request(slurm.with_amounts(params, "drmaa", request), "drmaa").stated == request
 
 
 @settings(max_examples=300)
@@ -89,5 +89,5 @@ def test_beyond_the_limits_a_live_job_gets_the_fallback(galaxy):
     for value in (json.dumps(nested(40)), json.dumps({str(n): n for n in range(100_001)}), "1" * 17 * 2**20):
         job = galaxy.job()
         job.row.parameters.append(model.JobParameter("huge", value))
-        assert asked(job.map())["memory"] == 32768
+        assert asked(job.sized())["memory"] == 32768
         galaxy.session.rollback()

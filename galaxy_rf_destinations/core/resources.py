@@ -41,7 +41,4 @@ def format_amount(resource: Resource, amount: float | None) -> str:
 
 
 def format_amounts(amounts: Amounts) -> str:
-    return ", ".join(
-        format_amount(resource, amounts[resource]) if resource in amounts else f"{resource} unstated"
-        for resource in RESOURCES
-    )
+    return ", ".join(format_amount(name, amounts[name]) for name in RESOURCES if name in amounts) or "nothing stated"

@@ -55,7 +55,8 @@ def check(config: Config, config_file: Path, job_conf: JobConf | None) -> list[F
         findings.append(Finding("error", problem, fix))
     else:
         findings += _models(config, models)
-        if not any(place.is_tpvs for place, _ in sized):  # what TPV gives a tool is not known here
+        # What TPV gives a tool is not known here.
+        if not job_conf or (sized and not any(place.is_tpvs for place, _ in sized)):
             findings += _cramped_tools(config, models, [home for _, home in sized] or [Environment()])
     return list(dict.fromkeys(findings))
 

@@ -104,7 +104,8 @@ class History:
 
     def typical_job(self, tool: str) -> Job:
         """Of the tool's latest jobs, the one with the median input."""
-        jobs = sorted((run.job for run in self.latest_runs(tool, _TYPICAL_AMONG)), key=Job.input_bytes)
+        latest = [run.job for run in self.latest_runs(tool, _TYPICAL_AMONG)]
+        jobs = sorted([job for job in latest if job.inputs] or latest, key=Job.input_bytes)
         return jobs[len(jobs) // 2]
 
     def runs(self, tool: str, since: float = -math.inf, until: float = math.inf) -> Iterator[Run]:

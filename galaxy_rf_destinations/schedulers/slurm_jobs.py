@@ -14,7 +14,10 @@ _NEVER_STARTS = re.compile(
 )
 _UNREACHABLE = re.compile(r"unable to contact|timed out|zero bytes|connect(ion)? (failure|refused|reset|closed)", re.I)
 _ENDED = frozenset(
-    {"BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"}
+    {
+        *("COMPLETED", "CANCELLED", "FAILED", "TIMEOUT", "OUT_OF_MEMORY", "OVER_MEMORY"),
+        *("BOOT_FAIL", "DEADLINE", "NODE_FAIL", "PREEMPTED", "REVOKED", "SPECIAL_EXIT"),
+    }
 )
 # What slurmstepd writes to a job's error file, which outlasts Slurm's memory of the job. The first that matches counts.
 _LOGGED_STATES = {

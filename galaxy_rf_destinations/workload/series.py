@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from galaxy_rf_destinations.config import Config
+from galaxy_rf_destinations.config import DEFAULT_FALLBACK, Config
 from galaxy_rf_destinations.core.errors import InputError
 from galaxy_rf_destinations.core.units import DAY
 from galaxy_rf_destinations.history.labels import measure, site_allocation
@@ -62,7 +62,7 @@ class Arrivals:
 
 def from_history(config: Config, slot_seconds: float) -> Arrivals:
     """Cores and memory are what the site gave or, where that was not recorded, the fallback."""
-    fallback = config.for_tool("").site_fallback
+    fallback = DEFAULT_FALLBACK | config.fallback.amounts()
     with open_history(config.data_dir) as history:
         last = max((tool.last for tool in history.tools().values()), default=0)
         rows: Floats = np.fromiter(

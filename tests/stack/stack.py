@@ -108,7 +108,8 @@ class Job:
         assert started == "started"
         extra_files = [entry["path"] for entry in self.stack.api(f"{self._output}/extra_files")]
         assert extra_files == [self.column("job_runner_external_id")]
-        assert (self.info, self.column("info")) == ("", "")
+        # Galaxy's own word of a resubmission by the site's rules does stay.
+        assert all(not text or "was resubmitted to the queue" in text for text in (self.info, self.column("info")))
         return json.loads(seen)
 
     def attempts(self):
