@@ -18,9 +18,10 @@ from splits import TASKS, Figures, Task
 from galaxy_rf_destinations.config import Config
 from galaxy_rf_destinations.core.jobs import Run, tool_family
 from galaxy_rf_destinations.history.records import read_job, read_run
-from galaxy_rf_destinations.models.model import Calibration, Evidence
+from galaxy_rf_destinations.models.model import Evidence
 from galaxy_rf_destinations.models.prediction import FACTORS
-from galaxy_rf_destinations.models.store import NO_MODEL, predict
+from galaxy_rf_destinations.models.predictor import Calibrations, Calibrator, Predictor, predict
+from galaxy_rf_destinations.models.store import NO_MODEL
 from galaxy_rf_destinations.policy.decision import decide
 from galaxy_rf_destinations.training import estimator, samples, tool
 from galaxy_rf_destinations.training.calibration import calibrate_tools
@@ -29,15 +30,15 @@ from galaxy_rf_destinations.training.tool import FittedTool, fit_tool
 COST = {"walltime": "reserved_over_used", "memory": "wasted_gib_per_job"}
 
 
-def plain_deviations(_: Calibration, evidence: np.ndarray) -> np.ndarray:
-    known = Evidence(*evidence.T[:, :, None])
+def plain_deviations(_: Calibrator, evidence: np.ndarray) -> np.ndarray:
+    known = Evidence(*np.moveaxis(evidence, 2, 0)[..., None])
     return known.expected + known.typical + np.hypot(known.between_trees, known.within_leaves) * FACTORS
 
 
 # Each has the settings to change, and the names to replace.
 ABLATIONS = {
     "The whole method": ({}, []),
-    "No calibration: the forest's mean and deviation": ({}, [(Calibration, "log_bounds", plain_deviations)]),
+    "No calibration: the forest's mean and deviation": ({}, [(Calibrator, "log_bounds", plain_deviations)]),
     "No forest: the percentiles by input size alone": (
         {},
         [(estimator, "TREE_SETTINGS", {"min_samples_split": 10**9})],
@@ -72,8 +73,9 @@ def best_safe(task: Task, later: list[Record], settings: dict, replacements: lis
             replaced.enter_context(patch.object(*replacement))
         with multiprocessing.get_context("fork").Pool() as pool:
             fitted = dict(pool.starmap(_fit, [(name, Config(**settings)) for name in _runs], chunksize=1))
-        calibrations = calibrate_tools({name: fit.trials for name, fit in fitted.items()})
-        predictions = predict(jobs, lambda name: fitted[name].model or NO_MODEL, calibrations)
+        calibrations = Calibrations(calibrate_tools({name: fit.trials for name, fit in fitted.items()}))
+        predictors = {name: Predictor(fit.model, calibrations) for name, fit in fitted.items() if fit.model}
+        predictions = predict(jobs, lambda name: predictors.get(name, NO_MODEL))
 
     def figures_at(factor: float) -> Figures:
         config = Config(**settings, confidence_factor=factor)

@@ -1,4 +1,4 @@
-"""The rule's cost to a Galaxy handler, beside TPV's and scikit-learn's in the same run. speed.py calls this."""
+"""Our cost to a Galaxy handler, beside TPV's and scikit-learn's in the same run. speed.py calls this."""
 
 import csv
 import random
@@ -11,20 +11,21 @@ from pathlib import Path
 
 import numpy as np
 import orjson
-from harness import DATA, Record, galaxy_rf, write_config, write_records
+from harness import DATA, TESTS, Record, galaxy_rf, write_config, write_records
 from sklearn.ensemble import ExtraTreesRegressor
 from sqlalchemy import event
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from galaxy import model
-from in_process_galaxy import SAMPLES, Galaxy, sample_job_conf
+sys.path.append(str(TESTS))
+from in_process_galaxy import Galaxy, our_rule, sample_job_conf, tpv_dispatcher
 from tpv.core import helpers
 from tpv.rules.gateway import map_tool_to_destination
 
 from galaxy_rf_destinations.config import load_config, read_yaml
 from galaxy_rf_destinations.core.jobs import tool_family
+from galaxy_rf_destinations.galaxy.sandbox import SandboxJob
 from galaxy_rf_destinations.history.records import read_job
 from galaxy_rf_destinations.models.features import read_features
+from galaxy_rf_destinations.models.forest import JoinedForests
 from galaxy_rf_destinations.models.store import Models
 from galaxy_rf_destinations.rules.destinations import tailor
 from galaxy_rf_destinations.synthetic import synthetic_history
@@ -38,7 +39,7 @@ IN_A_NEW_HANDLER = """
 import os, sys, time, numpy, orjson, psutil
 import galaxy.jobs.handler  # what a handler has already
 before, started = psutil.Process().memory_info().rss, time.perf_counter()
-import galaxy_rf_destinations.rules.destinations
+import galaxy_rf_destinations.rules.destinations, galaxy_rf_destinations.runners
 imported = time.perf_counter() - started
 from galaxy_rf_destinations.core.jobs import Input, Job
 from galaxy_rf_destinations.models.live import live_site
@@ -65,63 +66,49 @@ def compared(what: str, ours: float, theirs: float, peer: str) -> Row:
     return [what, f"{ours:.3g} ms", f"{peer}: {theirs:.3g} ms", f"{ours / theirs:.3f}"]
 
 
-def tpv_rules(*, ask_us: bool) -> dict:
-    rules = read_yaml(SAMPLES / "tpv.sample.yml")
+def tpv_rules() -> dict:
+    rules = read_yaml(TESTS / "tpv.yml")
     with (DATA / "tpv-allocations.csv").open() as table:
         for pattern, cores, mem, _ in list(csv.reader(table))[1:]:
             rules["tools"][pattern] = {key: float(value) for key, value in (("cores", cores), ("mem", mem)) if value}
-    rules["destinations"]["slurm"]["params"]["native_specification"] = (
-        "--nodes=1 --ntasks={int(cores)} --mem={round(mem * 1024)} --time={walltime}"
-    )
-    for key in () if ask_us else ("cores", "mem"):
-        del rules["destinations"]["slurm"][key]
+    params = rules["destinations"]["cluster"]["params"]
+    params["native_specification"] = params["native_specification"].replace("{cores}", "{int(cores)}")
     return rules
 
 
-def saved_job(galaxy: Galaxy, record: Record) -> model.Job:
-    job = model.Job()
-    job.tool_id, job.tool_version, job.user = record["tool_id"], record.get("tool_version"), galaxy.user
-    for name, value in record["parameters"].items():
-        job.add_parameter(name, orjson.dumps(value).decode())
-    for item in record["inputs"]:
-        job.add_input_dataset(item["name"], galaxy.dataset(item["size"], item["extension"], save=False))
-    galaxy.session.add(job)
-    if job.tool_id not in galaxy.tools:
-        galaxy.tool(job.tool_id)
-    return job
-
-
-def rule_rows(galaxy: Galaxy, config: Path, records: list[Record], models: str) -> Iterator[Row]:
-    job_conf = sample_job_conf(config)
-    environments = job_conf["execution"]["environments"]
-    environments |= sample_job_conf(config, "job_conf.tpv.sample.yml")["execution"]["environments"] | environments
-    environments["plain_tpv"] = environments["tpv_dispatcher"] | {"tpv_config_files": None}
-    environments["tpv_dispatcher"] |= {"tpv_config_files": None, "tpv_configs": [tpv_rules(ask_us=True)]}
+def sizing_rows(galaxy: Galaxy, config: Path, records: list[Record], models: str) -> Iterator[Row]:
+    job_conf, rules = sample_job_conf(config), [tpv_rules()]
+    job_conf["execution"]["environments"] |= {
+        "rule": our_rule(config, "slurm"),
+        "tpv": tpv_dispatcher(tpv_configs=rules),
+    }
+    job_conf["execution"]["default"] = "tpv"
     galaxy.start(job_conf)
-    app, plain_rules = galaxy.app, [tpv_rules(ask_us=False)]
-    alone, before_tpv, plain = map(app.job_config.get_destination, ("rf_slurm", "rf_tpv_dispatcher", "plain_tpv"))
+    app, runner = galaxy.app, galaxy.runners["slurm"]
+    rule, tpv = map(app.job_config.get_destination, ("rule", "tpv"))
 
-    def calls(job: model.Job) -> tuple[Callable[[], object], ...]:
-        tool, wrapper = galaxy.tools[job.tool_id], galaxy.handler.job_wrapper(job)
-        helpers.input_size(job)  # loads its inputs
-        assert tailor(app, job, tool, wrapper, alone).params["rf_model"]
-        assert tailor(app, job, tool, wrapper, before_tpv).params["rf_dispatcher"]
+    def calls(job: SandboxJob) -> tuple[Callable[[], object], ...]:
+        job.pick_up()  # by TPV
+        row, wrapper = job.row, job.wrapper
+        helpers.input_size(row)  # loads its inputs
+        assert tailor(app, row, wrapper.tool, wrapper, rule).params["rf_model"]
+        assert runner.destination_for(wrapper).params["rf_model"]
         return (
-            lambda: tailor(app, job, tool, wrapper, alone),
-            lambda: map_tool_to_destination(app, job, tool, galaxy.user, plain, tpv_configs=plain_rules),
-            lambda: tailor(app, job, tool, wrapper, before_tpv),
+            lambda: runner.destination_for(wrapper),
+            lambda: map_tool_to_destination(app, row, wrapper.tool, galaxy.user, tpv, tpv_configs=rules),
+            lambda: tailor(galaxy.app, row, wrapper.tool, wrapper, rule),
         )
 
-    jobs = [saved_job(galaxy, record) for record in records]
-    galaxy.save()
-    ours, tpv, both = milliseconds([calls(job) for job in jobs])
-    yield compared(f"The warm rule on loaded jobs, with {models}", ours, tpv, "TPV")
-    yield compared("The rule and TPV together", both, tpv, "TPV alone")
+    jobs = [galaxy.add(read_job(record)) for record in records]
+    by_runner, by_tpv, by_rule = milliseconds(list(map(calls, jobs)))
+    yield compared(f"The runner behind TPV, with {models}", by_runner, by_tpv, "TPV")
+    yield compared(f"The rule, with {models}", by_rule, by_tpv, "TPV")
 
+
+def collection_rows(galaxy: Galaxy, record: Record) -> Iterator[Row]:
     members = [{"name": f"input{n}", "extension": "txt", "size": 10**6 + n} for n in range(1, 10_001)]
-    large, statements = saved_job(galaxy, records[0] | {"inputs": members}), []
-    galaxy.save()
-    wrapper = galaxy.handler.job_wrapper(large)
+    row, statements = galaxy.add(read_job(record | {"inputs": members})).row, []
+    wrapper, rule = galaxy.handler.job_wrapper(row), galaxy.app.job_config.get_destination("rule")
 
     def afresh(call: Callable[[], object]) -> float:
         galaxy.session.expire_all()
@@ -130,13 +117,11 @@ def rule_rows(galaxy: Galaxy, config: Path, records: list[Record], models: str) 
         call()
         return 1000 * (time.perf_counter() - started)
 
-    event.listen(app.model.engine, "before_cursor_execute", lambda *_: statements.append(1))
-    ours = afresh(lambda: tailor(app, large, galaxy.tools[large.tool_id], wrapper, alone))
+    event.listen(galaxy.app.model.engine, "before_cursor_execute", lambda *_: statements.append(1))
+    ours = afresh(lambda: tailor(galaxy.app, row, wrapper.tool, wrapper, rule))
     what = f"A collection of 10,000, in {len(statements)} SQL statements"
-    yield compared(what, ours, afresh(lambda: helpers.input_size(large)), "TPV's input size")
-    loaded = [
-        (lambda: tailor(app, large, galaxy.tools[large.tool_id], wrapper, alone), lambda: helpers.input_size(large))
-    ]
+    yield compared(what, ours, afresh(lambda: helpers.input_size(row)), "TPV's input size")
+    loaded = [(lambda: tailor(galaxy.app, row, wrapper.tool, wrapper, rule), lambda: helpers.input_size(row))]
     yield compared("The same, already loaded", *milliseconds(loaded), "TPV's input size")
 
 
@@ -150,7 +135,7 @@ def forest_row(config: Path, records: list[Record]) -> Row:
         rows = models.tool(tool).estimators["walltime"].encoder.encode([read_features(read_job(one)) for one in done])
         runtimes = np.log1p([record["metrics"]["runtime_seconds"] for record in done])
         theirs = ExtraTreesRegressor(TREES, **TREE_SETTINGS, random_state=0).fit(rows, runtimes)
-        ours = export_forest(theirs.estimators_)
+        ours = JoinedForests([export_forest(theirs.estimators_)])
         calls += [
             (lambda f=ours, r=row[None]: f.predict(r), lambda f=theirs, r=row[None]: f.predict(r)) for row in rows[:20]
         ]
@@ -159,15 +144,18 @@ def forest_row(config: Path, records: list[Record]) -> Row:
 
 def handler_rows(directory: Path, config: Path, later: list[Record]) -> Iterator[Row]:
     galaxy, synthetic = Galaxy(directory), list(synthetic_history(30_000))
-    yield from rule_rows(galaxy, config, random.Random(0).sample(later, JOBS), "walltime models")
+    sample = random.Random(0).sample(later, JOBS)
+    yield from sizing_rows(galaxy, config, sample, "walltime models")
+    yield from collection_rows(galaxy, sample[0])
     all_three = write_config(directory / "synthetic")
-    galaxy_rf("import", write_records(directory / "synthetic.jsonl", synthetic[:-JOBS]), "--config", all_three)
+    galaxy_rf("import", write_records(directory / "synthetic.jsonl", synthetic[: -4 * JOBS]), "--config", all_three)
     galaxy_rf("train", "--config", all_three)
-    yield next(rule_rows(galaxy, all_three, synthetic[-JOBS:], "models of all three resources (synthetic jobs)"))
+    multi_core = [record for record in synthetic[-4 * JOBS :] if record["metrics"]["galaxy_slots"] > 1][:JOBS]
+    yield from sizing_rows(galaxy, all_three, multi_core, "models of all three resources (synthetic jobs)")
     yield forest_row(config, later)
     output = subprocess.check_output([sys.executable, "-W", "ignore", "-c", IN_A_NEW_HANDLER, config])
     imported, firsts, grown = orjson.loads(output)
-    yield ["Importing the rule in a handler", f"{imported:.2f} s", "", ""]
+    yield ["Importing the rule and the runners in a handler", f"{imported:.2f} s", "", ""]
     first = f"{1000 * statistics.median(firsts):.1f} ms; 99% within {1000 * np.quantile(firsts, 0.99):.1f} ms"
     yield ["A tool's first job", first, "", ""]
     yield [f"A handler's memory, with all {len(firsts)} models in use", f"+{grown / 2**20:.0f} MB", "", ""]

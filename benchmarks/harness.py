@@ -13,6 +13,7 @@ import orjson
 # Holds data/ and score.py; docs/sizing.md names their sources.
 SHARED = Path(os.environ.get("GALAXY_RF_SHARED", Path(__file__).resolve().parents[2] / "shared"))
 DATA = SHARED / "data"
+TESTS = Path(__file__).resolve().parents[1] / "tests"
 GALAXY_RF = Path(sys.executable).with_name("galaxy-rf")
 KNOWN_ONLY_AFTER_DISPATCH = ("state", "metrics", "update_time", "info", "destination_id", "destination_params")
 

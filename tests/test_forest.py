@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from sklearn.ensemble import ExtraTreesRegressor, RandomForestRegressor
 
+from galaxy_rf_destinations.models.forest import JoinedForests
 from galaxy_rf_destinations.training.estimator import fit_forest
 from galaxy_rf_destinations.training.export import export_forest
 
@@ -34,6 +35,16 @@ def test_the_forests_that_we_train_agree_with_their_trees():
     mean, square = forest.predict(rows)[:, :2].T
     np.testing.assert_allclose(mean, by_tree.mean(axis=0), atol=1e-5)
     np.testing.assert_allclose(square - mean**2, by_tree.var(axis=0), atol=1e-4)
+
+
+def test_forests_that_are_walked_as_one_give_what_each_gives_alone():
+    values, target = table(500, 0, 0.2)
+    widths, rows = (4, 2, 3), table(300, 1, 0.2)[0]
+    fitted = [ExtraTreesRegressor(3 * width, max_depth=2 * width, random_state=0) for width in widths]
+    forests = [export_forest(one.fit(values[:, :n], target).estimators_) for one, n in zip(fitted, widths, strict=True)]
+    together = JoinedForests(forests).predict(np.hstack([rows[:, :width] for width in widths]))
+    for place, (one, width) in enumerate(zip(fitted, widths, strict=True)):
+        np.testing.assert_allclose(together[:, place, 0], one.predict(rows[:, :width]), atol=1e-5)
 
 
 def test_contributions_add_up_to_the_prediction():

@@ -67,7 +67,7 @@ def after_failure(job_state: Any, record: SizingRecord, ask_the_site: Callable[[
         job_state.runner_state_handled = _resubmit(job_wrapper, record.with_next(following))
         return
     update_job(job_wrapper, **placed_on(destinations.with_record(destination, record)))
-    if failed.failure == "rejected" and len(record.attempts) > 1:
+    if failed.failure == "rejected" and record.latest_is_ours and len(record.attempts) > 1:
         # The user needs to hear of the kill, and not that we asked in vain for more.
         endings.report(job_state, state_of(record.attempts[-2].failure))
 

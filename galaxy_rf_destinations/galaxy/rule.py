@@ -10,8 +10,8 @@ from galaxy_rf_destinations.galaxy.wiring import RULES_MODULE
 from galaxy_rf_destinations.models.live import live_site
 
 
-def tailored(job_wrapper: Any, row: Any, referrer: Destination) -> Destination:
-    own = environment_named(job_wrapper.app, referrer.params.get("environment"))
+def tailored(app: Any, job_wrapper: Any, row: Any, referrer: Destination) -> Destination:
+    own = environment_named(app, referrer.params.get("environment"))
     if not is_first_attempt(row):
         return own
     if own.runner == "dynamic":

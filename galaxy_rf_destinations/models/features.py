@@ -119,16 +119,14 @@ class Encoder:
         return [(name, self.categories.get(name)) for name in self.names]
 
     def encode(self, jobs: Sequence[Features]) -> Matrix:
-        nan = math.nan
-        rows = [
-            [
-                nan
-                if (value := features.get(name)) is None
-                else codes.get(token(value), nan)
-                if codes is not None
-                else (value if type(value) is float else nan)
-                for name, codes in self._columns
-            ]
-            for features in jobs
-        ]
-        return np.array(rows, dtype=np.float32).reshape(len(jobs), len(self.names))
+        return np.array(list(map(self.row, jobs)), dtype=np.float32).reshape(len(jobs), len(self.names))
+
+    def row(self, features: Features) -> list[float]:
+        row = []
+        for name, codes in self._columns:
+            value = features.get(name)
+            if codes is not None and value is not None:
+                row.append(codes.get(token(value), math.nan))
+            else:
+                row.append(value if type(value) is float else math.nan)
+        return row

@@ -8,9 +8,9 @@ from pathlib import Path
 from galaxy_rf_destinations.config import Config, load_config
 from galaxy_rf_destinations.core.jobs import Job
 from galaxy_rf_destinations.core.log import warn
-from galaxy_rf_destinations.models.model import ToolModel
 from galaxy_rf_destinations.models.prediction import Prediction
-from galaxy_rf_destinations.models.store import NO_MODEL, NO_MODELS, UNREADABLE, Models, live_version, predict
+from galaxy_rf_destinations.models.predictor import Predictor, predict
+from galaxy_rf_destinations.models.store import NO_MODEL, NO_MODELS, UNREADABLE, Models, live_version
 
 REFRESH_SECONDS = 1.0
 READ_DEADLINE_SECONDS = 1.0
@@ -42,12 +42,12 @@ class LiveSite:
         if models is None:
             return [Prediction(problem=NO_MODELS if self.configured else "the configuration is unusable")] * len(jobs)
 
-        def model_for(tool: str) -> ToolModel | str:
+        def predictor_for(tool: str) -> Predictor | str:
             if models.needs_loading(tool):
-                self._read(lambda: models.tool(tool))
-            return UNREADABLE if models.needs_loading(tool) else models.tool(tool) or NO_MODEL
+                self._read(lambda: models.predictor(tool))
+            return UNREADABLE if models.needs_loading(tool) else models.predictor(tool) or NO_MODEL
 
-        return predict(jobs, model_for, models.calibrations, models.version)
+        return predict(jobs, predictor_for, models.version)
 
     def _load_config(self) -> Config:
         return load_config(self._config_file)

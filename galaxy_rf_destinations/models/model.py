@@ -1,22 +1,18 @@
 """A tool's trained model, and the site-wide calibration that turns its evidence into bounds."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from galaxy_rf_destinations.core.errors import InputError
-from galaxy_rf_destinations.core.jobs import Job
 from galaxy_rf_destinations.core.resources import Amounts, Resource
-from galaxy_rf_destinations.models.features import Encoder, Features, Matrix, read_features, token
+from galaxy_rf_destinations.models.features import Encoder
 from galaxy_rf_destinations.models.forest import Floats, Forest
-from galaxy_rf_destinations.models.prediction import FACTORS, Conditions, Estimate, Prediction, interpolate
+from galaxy_rf_destinations.models.prediction import FACTORS, Conditions, interpolate
 
-# An input this many times the largest seen gets at least the fallback.
-FAR_OUT = math.log(8)
 # Beyond the sizes seen, a request grows at least with the square root of the input.
 LEAST_GROWTH = 0.5
 BORROWED = "borrowed memory"  # among the calibrations
@@ -78,35 +74,29 @@ class Estimator:
         margins = [math.log1p(max(factor, 0) / self.runs) if factor <= 2 else math.inf for factor in FACTORS]
         return np.array(margins) + self.percentiles[-1]
 
-    def evidence(self, rows: Matrix, users: Sequence[str]) -> list[Evidence]:
-        history, growth = math.log(self.bursts), max(self.curve.slope, LEAST_GROWTH)
-        found = []
-        for (mean, square, variance, unlogged), size, user in zip(
-            self.forest.predict(rows).tolist(), rows[:, 0].tolist(), users, strict=True
-        ):
-            size = size if size == size else self.curve.sizes[0]
-            beyond = max(size - self.largest_size, -3.0)
-            median, high = self.curve.at(size)
-            inside = math.log(unlogged)
-            expected = inside + growth * max(beyond, 0.0)
-            offset, count = self.users.get(user, (expected - median, 0))
-            found.append(
-                Evidence(
-                    expected,
-                    mean - inside,
-                    median - expected,
-                    high - expected,
-                    self.percentiles[_TWO_SD] - inside,
-                    median + offset - expected,
-                    math.sqrt(max(square - mean * mean, 0.0)),
-                    math.sqrt(variance),
-                    count,
-                    history,
-                    beyond,
-                    *self.track_record,
-                )
-            )
-        return found
+    def evidence(self, statistics: Sequence[float], size: float, user: str) -> Evidence:
+        """For one job, from the forest's statistics for it."""
+        mean, square, variance, unlogged = statistics
+        size = self.curve.sizes[0] if math.isnan(size) else size
+        beyond = max(size - self.largest_size, -3.0)
+        median, high = self.curve.at(size)
+        inside = math.log(unlogged)
+        expected = inside + max(self.curve.slope, LEAST_GROWTH) * beyond if beyond > 0 else inside
+        offset, count = self.users.get(user, (expected - median, 0))
+        return Evidence(
+            expected,
+            mean - inside,
+            median - expected,
+            high - expected,
+            self.percentiles[_TWO_SD] - inside,
+            median + offset - expected,
+            math.sqrt(max(square - mean * mean, 0.0)),
+            math.sqrt(variance),
+            count,
+            math.log(self.bursts),
+            beyond,
+            *self.track_record,
+        )
 
 
 @dataclass(frozen=True)
@@ -117,12 +107,6 @@ class Calibration:
     edges: Floats  # between small, middling and large expectations
     corrections: Floats  # for each of those, at each of FACTORS
 
-    def log_bounds(self, evidence: Matrix) -> Floats:
-        expected = evidence[:, :1]
-        bounds = expected + self.forest.predict(evidence) + self.corrections[self.edges.searchsorted(expected[:, 0])]
-        rising: Floats = np.maximum.accumulate(bounds, axis=1)
-        return rising
-
 
 @dataclass(frozen=True)
 class ToolModel:
@@ -130,39 +114,3 @@ class ToolModel:
     usual: Amounts
     saturated: tuple[Resource, ...]
     needs_inputs: bool
-
-    def predict(self, jobs: Sequence[Job], calibrations: Mapping[str, Calibration], version: str) -> list[Prediction]:
-        predictions, usable, features = [], [], []
-        for job in jobs:
-            predictions.append(prediction := Prediction(usual=self.usual, model_version=version))
-            try:
-                features.append(self._features(job))
-            except InputError as error:
-                prediction.problem = str(error)
-            else:
-                prediction.saturated = self.saturated
-                usable.append((job, prediction))
-        users = [token(job.user) if job.user else "" for job, _ in usable]
-        for resource, estimator in self.estimators.items() if usable else ():
-            rows = estimator.encoder.encode(features)
-            evidence = estimator.evidence(rows, users)
-            calibration = calibrations[BORROWED if estimator.borrowed else resource]
-            bounds = calibration.log_bounds(np.array(evidence, dtype=np.float32))
-            if resource == "cores":
-                bounds = np.minimum(bounds, estimator.log_ceilings)
-            for (job, prediction), known, job_bounds in zip(usable, evidence, bounds.tolist(), strict=True):
-                if job.inputs and not any(item.size for item in job.inputs):
-                    # Zero may be a size that Galaxy has not filled in, so cover the tool's runs of any size.
-                    job_bounds = list(map(max, job_bounds, estimator.percentiles))
-                prediction.estimates[resource] = Estimate(
-                    job_bounds, estimator.runs, estimator.conditions, estimator.borrowed
-                )
-                prediction.out_of_range |= known.beyond_largest > FAR_OUT
-        return predictions
-
-    def _features(self, job: Job) -> Features:
-        if any(item.size is None for item in job.inputs):
-            raise InputError("an input's size is unknown")
-        if self.needs_inputs and not job.inputs:
-            raise InputError("it has no inputs, unlike the tool's other jobs")
-        return read_features(job)

@@ -10,8 +10,7 @@ Every name but `live` carries a digest of its content, so damage is noticed and 
 import hashlib
 import re
 import stat
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -20,10 +19,11 @@ from typing import Any
 import orjson
 
 from galaxy_rf_destinations.core.errors import InputError
-from galaxy_rf_destinations.core.jobs import Job, tool_family
-from galaxy_rf_destinations.models.model import Calibration, ToolModel
+from galaxy_rf_destinations.core.jobs import Job
+from galaxy_rf_destinations.models.model import ToolModel
 from galaxy_rf_destinations.models.packing import Packed
 from galaxy_rf_destinations.models.prediction import Prediction
+from galaxy_rf_destinations.models.predictor import Calibrations, Predictor, predict
 
 FORMAT_VERSION = 1
 MAX_FILE_BYTES = 256 * 2**20
@@ -95,27 +95,6 @@ def reading(path: Path, fix: str = "run galaxy-rf train") -> Iterator[bytes]:
         raise InputError(f"{path} is unusable ({cause}); {fix}") from None
 
 
-def predict(
-    jobs: Sequence[Job],
-    model_for: Callable[[str], ToolModel | str],
-    calibrations: Mapping[str, Calibration],
-    version: str = "",
-) -> list[Prediction]:
-    """`model_for` gives a tool's model, or the reason why there is none."""
-    places = defaultdict(list)
-    for place, job in enumerate(jobs):
-        places[None if job.user_defined else tool_family(job.tool_id)].append(place)
-    predictions: dict[int, Prediction] = {}
-    for tool, its_places in places.items():
-        model = "a user-defined tool never borrows a model" if tool is None else model_for(tool)
-        if isinstance(model, str):
-            predictions.update(dict.fromkeys(its_places, Prediction(problem=model, model_version=version)))
-        else:
-            found = model.predict([jobs[place] for place in its_places], calibrations, version)
-            predictions.update(zip(its_places, found, strict=True))
-    return [predictions[place] for place in range(len(jobs))]
-
-
 class Models:
     """One training run. A tool's model is read when it is first needed.
 
@@ -132,31 +111,35 @@ class Models:
         for tool, name in (*own.items(), *manifest["borrowed"].items()):
             self.files.setdefault(tool, []).append(name)
         with unpacking(data_dir, manifest["calibration"]) as packed:
-            self.calibrations = packed.calibrations()
-        self._loaded: dict[str, ToolModel] = {}
-
-    def needs_loading(self, tool: str) -> bool:
-        return tool in self.files and tool not in self._loaded
+            self._calibrations = Calibrations(packed.calibrations())
+        self._predictors: dict[str, Predictor] = {}
 
     def tool(self, tool: str) -> ToolModel | None:
-        if self.needs_loading(tool):
-            parts = []
-            for name in self.files[tool]:
-                with unpacking(self.data_dir, name) as packed:
-                    parts.append(packed.tool_model())
-            self._loaded[tool] = replace(parts[0], estimators=parts[0].estimators | parts[-1].estimators)
-        return self._loaded.get(tool)
+        """Read afresh."""
+        parts = []
+        for name in self.files.get(tool, ()):
+            with unpacking(self.data_dir, name) as packed:
+                parts.append(packed.tool_model())
+        return replace(parts[0], estimators=parts[0].estimators | parts[-1].estimators) if parts else None
+
+    def needs_loading(self, tool: str) -> bool:
+        return tool in self.files and tool not in self._predictors
+
+    def predictor(self, tool: str) -> Predictor | None:
+        if self.needs_loading(tool) and (model := self.tool(tool)):
+            self._predictors[tool] = Predictor(model, self._calibrations)
+        return self._predictors.get(tool)
 
     def load_all(self) -> None:
         for tool in self.files:
-            self.tool(tool)
+            self.predictor(tool)
 
     def predict(self, jobs: Sequence[Job]) -> list[Prediction]:
-        return predict(jobs, self._model_for, self.calibrations, self.version)
+        return predict(jobs, self._predictor_for, self.version)
 
-    def _model_for(self, tool: str) -> ToolModel | str:
+    def _predictor_for(self, tool: str) -> Predictor | str:
         try:
-            return self.tool(tool) or NO_MODEL
+            return self.predictor(tool) or NO_MODEL
         except InputError as error:
             if self._on_damage is None:
                 raise

@@ -21,7 +21,8 @@ from galaxy_rf_destinations.history.labels import measure, site_allocation
 from galaxy_rf_destinations.history.store import History, ToolHistory, open_history
 from galaxy_rf_destinations.models.model import Calibration, ToolModel
 from galaxy_rf_destinations.models.prediction import FACTORS, Prediction, interpolate
-from galaxy_rf_destinations.models.store import NO_MODEL, predict
+from galaxy_rf_destinations.models.predictor import Calibrations, Predictor, predict
+from galaxy_rf_destinations.models.store import NO_MODEL
 from galaxy_rf_destinations.policy.decision import Decision, decide
 from galaxy_rf_destinations.policy.planning import Dispatch
 from galaxy_rf_destinations.replay import baselines
@@ -178,18 +179,19 @@ def _replay_tool(
     methods: Sequence[Method],
     tool: str,
     model: ToolModel | None,
-    calibrations: Mapping[str, Calibration],
+    calibrations: dict[str, Calibration],
     start: float,
     stop: float,
 ) -> tuple[str, ToolReplay]:
     replay, rivals = ToolReplay(), RIVALS.keys() & {method.name for method in methods}
+    predictor = model and Predictor(model, Calibrations(calibrations))
     configs = {method: _config_for(method, config) for method in methods}
     with open_history(config.data_dir) as history:
         past = history.latest_runs(tool, config.training.max_runs, ended_before=start) if rivals else []
         for cases in _batches(history.runs(tool, start, stop)):
             jobs = [case.job for case in cases]
             predictions = {name: RIVALS[name](past, jobs, config) for name in rivals}
-            predictions["ours"] = predict(jobs, lambda _: model or NO_MODEL, calibrations)
+            predictions["ours"] = predict(jobs, lambda _: predictor or NO_MODEL)
             replay.extend(_replay_cases(cases, configs, predictions))
     return tool, replay
 

@@ -1,13 +1,13 @@
-"""Galaxy passes arguments by these names."""
+"""Galaxy passes arguments by these names, and a site's own rule may call these functions."""
 
 from typing import Any
 
 from galaxy_rf_destinations.galaxy import rule
 
 
-def tailor(job: Any, job_wrapper: Any, referrer: Any) -> Any:
+def tailor(app: Any, job: Any, tool: Any, job_wrapper: Any, referrer: Any) -> Any:
     """For a dynamic environment with the parameters `config_file` and `environment`."""
-    return rule.tailored(job_wrapper, job, referrer)
+    return rule.tailored(app, job_wrapper, job, referrer)
 
 
 def retry(app: Any, job: Any) -> Any:

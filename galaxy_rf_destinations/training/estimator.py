@@ -81,7 +81,9 @@ def fit_with_trials(
         later = examples[start:stop]
         stride = math.ceil(len(later) / MOST_PER_TRIAL)
         weights, later = later.burst_weights()[::stride] * stride, later[::stride]
-        evidence = estimator.evidence(_recoded(later.rows, codes, np.zeros(len(later))), later.users.tolist())
+        rows = _recoded(later.rows, codes, np.zeros(len(later)))
+        statistics = estimator.forest.predict(rows).tolist()
+        evidence = list(map(estimator.evidence, statistics, rows[:, 0].tolist(), later.users.tolist()))
         trials.append(Trials(np.array(evidence, dtype=np.float32), later.log_use, weights, later.bursts))
     return _fit(examples, encoder, conditions, recency, _track_record(trials))[0], Trials.joined(trials)
 

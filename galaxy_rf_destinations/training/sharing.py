@@ -13,6 +13,7 @@ from galaxy_rf_destinations.history.store import open_history
 from galaxy_rf_destinations.models import store
 from galaxy_rf_destinations.models.model import BORROWED, Calibration, ToolModel
 from galaxy_rf_destinations.models.packing import Packed, pack
+from galaxy_rf_destinations.models.predictor import Calibrations, Predictor
 from galaxy_rf_destinations.models.publishing import write_atomically
 from galaxy_rf_destinations.training.calibration import calibrate_tools
 from galaxy_rf_destinations.training.parallel import in_parallel
@@ -68,12 +69,10 @@ def read_lent(path: Path) -> Lent:
         if (version := packed.plain["format_version"]) > store.FORMAT_VERSION:
             raise InputError(f"it has format version {version}, which is newer than this release reads")
         calibration = packed.calibration(packed.plain["calibration"])
-        tools = {}
+        calibrations, tools = Calibrations({BORROWED: calibration}), {}
         for tool, fields in packed.plain["tools"].items():
             model = _memory_only(packed.tool_model(fields))
-            [prediction] = model.predict(
-                [Job(0, tool, inputs=(Input("input", None, 2**20),))], {BORROWED: calibration}, ""
-            )
+            [prediction] = Predictor(model, calibrations).predict([Job(0, tool, inputs=(Input("input", None, 2**20),))])
             if not prediction.estimates["memory"].at(0, 1) > 0:
                 raise InputError("a model in it gives no estimate")
             tools[tool] = model
