@@ -55,8 +55,9 @@ class ShellJobRunner(SizingRunner, cli.ShellJobRunner):
         if not may_give_way():
             return super().submit(shell, job_interface, job_file, galaxy_id_tag, **options)
         exit_code, stdout = super().submit(shell, job_interface, job_file, galaxy_id_tag, retry=0)
-        if exit_code:
-            raise Rejected(f"sbatch exited with {exit_code}")
+        # Galaxy's local shell can lose a command's exit code, and then reports 0.
+        if exit_code or not stdout.strip():
+            raise Rejected("sbatch gave no job id")
         return exit_code, stdout
 
     def handle_metadata_externally(self, job_state: Any) -> None:
