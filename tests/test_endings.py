@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from in_process_galaxy import asked
 
-from galaxy_rf_destinations.galaxy import waiting
+from galaxy_rf_destinations.galaxy import retries, waiting
 from galaxy_rf_destinations.galaxy.sandbox import PretendRunner
 from galaxy_rf_destinations.schedulers.slurm_jobs import Answer
 
@@ -60,13 +60,56 @@ def test_galaxys_ok_stands_only_for_a_job_that_ran_to_its_end(
     assert finished.called == (failure is None)
 
 
-@pytest.mark.parametrize("answer", [Answer("RUNNING|1:00:00"), Answer("", "Unable to contact slurm controller")])
-def test_a_job_that_may_still_run_is_watched_further_and_not_run_twice(galaxy, finished, mocker, answer):
+@pytest.mark.parametrize("galaxy_says", ["ok", "failed"])
+@pytest.mark.parametrize(
+    "answer", [Answer("RUNNING|1:00:00"), Answer("COMPLETING|1:00:00"), Answer("", "Protocol authentication error")]
+)
+def test_a_job_that_may_still_run_is_watched_further_and_not_run_twice(galaxy, finished, mocker, answer, galaxy_says):
     job = galaxy.job()
     job.dispatch()
     mocker.patch.object(job.runner, "run_command", return_value=answer)
-    assert (galaxy_calls_it_ok(job), job.row.state, finished.called) == (None, "queued", False)
-    assert job.runner.monitor_queue.qsize() == 1
+    (job.runner.finish_job if galaxy_says == "ok" else job.runner.fail_job)(job.job_state())
+    assert (job.row.state, finished.called) == ("queued", False)
+
+    mocker.patch.object(job.runner, "run_command", return_value=Answer("CANCELLED|1:00:00"))
+    job.runner.fail_job(job.runner.monitor_queue.get_nowait())
+    assert job.row.state == "error"
+
+
+def test_an_ending_that_galaxy_delivers_again_is_ignored(galaxy, finished):
+    job = galaxy.job()
+    job.dispatch()
+    job_state, job.runner.slurm_says = job.job_state(), "TIMEOUT|1:00:00"
+    for _ in range(2):
+        job.runner.finish_job(job_state)
+    job.dispatch()
+    job.runner.fail_job(job_state)
+    assert (job.row.state, len(job.row.destination_params["rf_attempts"]), finished.called) == ("queued", 2, False)
+
+
+@pytest.mark.parametrize(("exit_code", "failure"), [(137, "memory"), (1, "tool")])
+def test_a_tool_that_the_kernel_killed_ran_out_of_memory(galaxy, mocker, exit_code, failure):
+    job = galaxy.job()
+    job.dispatch()
+    job_state = job.job_state()
+    run_script(job, f"cd {job.directory}; touch {job_state.output_file} outputs/tool_stdout outputs/tool_stderr")
+    (job.directory / "outputs/tool_stderr").write_text("Killed")
+    Path(job_state.exit_code_file).write_text(str(exit_code))
+    galaxy.app.config.retry_job_output_collection = 0
+    assert galaxy_calls_it_ok(job) == failure
+
+
+def test_a_restart_while_a_failed_attempt_is_cleared_away_loses_nothing(galaxy, job_conf, mocker):
+    job = galaxy.job()
+    first = asked(job.dispatch())
+    mocker.patch.object(retries, "placed_on", side_effect=KeyboardInterrupt)
+    with pytest.raises(KeyboardInterrupt):
+        job.fail("memory")
+    mocker.stopall()
+    galaxy.start(job_conf)
+    job.recover()
+    galaxy_calls_it_ok(job, error_log=None)
+    assert asked(job.dispatch())["memory"] == 2 * first["memory"]
 
 
 def test_our_mark_keeps_the_scripts_exit_code_and_is_not_on_a_job_that_we_left(galaxy):
@@ -87,8 +130,9 @@ def test_a_retry_starts_clean(galaxy, job_conf, cleanup_job, kept):
     extra_files.mkdir()
     for path in (output, extra_files / "part", job.directory / "working/left"):
         path.write_text("of the first attempt")
-    job.retry("memory")
+    job.fail("memory")
     assert (output.read_text(), extra_files.exists(), list((job.directory / "working").iterdir())) == ("", False, [])
+    job.dispatch()
     assert len(list(galaxy.directory.glob(f"**/{job.row.id}/**/left"))) == kept
 
 
@@ -158,12 +202,21 @@ def test_when_waiting_a_timeout_is_retried_only_if_slurm_took_our_offer(
         assert (asked(retry)["walltime"], retry.params["rf_walltime_seconds"]) == (72 * HOUR, next_minimum)
 
 
-@pytest.mark.parametrize(("reason", "state"), [("PartitionTimeLimit", "resubmitted"), ("Resources", "error")])
-def test_only_a_job_that_can_never_start_is_withdrawn(galaxy, mocker, job_conf, reason, state):
-    job = galaxy.job()
+@pytest.mark.parametrize(
+    ("reason", "waited", "state"),
+    [
+        ("PartitionTimeLimit", 20, "resubmitted"),
+        ("Resources", 48 * HOUR, "error"),
+        ("QOSMaxMemoryPerUser", HOUR, "error"),
+        ("QOSMaxMemoryPerUser", 48 * HOUR, "resubmitted"),
+    ],
+)
+def test_only_a_job_that_can_never_start_is_withdrawn(galaxy, trained, mocker, job_conf, reason, waited, state):
+    trained.configure(tools={"new": {"memory": "500GB"}})
+    job = galaxy.job("new")
     job.dispatch()
     stop = mocker.spy(job.runner, "stop_job")
-    wait_in_the_queue(job, mocker, 20, f"1|PENDING|1:00:00|{reason}")
+    wait_in_the_queue(job, mocker, waited, f"1|PENDING|1:00:00|{reason}")
     assert stop.called == (state == "resubmitted")
     galaxy.start(job_conf)
     job.recover()

@@ -84,7 +84,7 @@ def course(config, prediction, sites, form, failures):
     dispatch = Dispatch(environments["home"], environments, live=True)
     decision = decide(Job(1, "tool", parameters={"__job_resource": form}), config, prediction, dispatch)
     record, attempts = decision.record(), []
-    for failure in itertools.islice(itertools.cycle(failures), 8):
+    for failure in itertools.islice(itertools.cycle(failures), 9):
         attempt = record.latest
         params = slurm.with_amounts(sites[attempt.environment], "drmaa", attempt.amounts) | record.params()
         attempts.append((attempt._replace(failure=failure), without_ours(params)))
@@ -133,7 +133,7 @@ def test_a_failure_that_we_could_have_caused_leads_to_the_sites_request(settings
 
     ran = [attempt for attempt, _ in attempts if attempt.failure != "rejected"]
     last, last_params = attempts[-1]
-    assert len(attempts) <= 7
+    assert len(attempts) <= 8
     assert all(attempt.failure != "cancelled" for attempt, _ in attempts[:-1])
     if last_params == sites["home"] or any(had(attempt, *RESOURCES) for attempt in ran):
         return

@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+from galaxy.jobs import JobDestination
 from in_process_galaxy import asked
 
 from galaxy_rf_destinations.core.record import without_ours
@@ -155,6 +156,36 @@ def test_a_job_that_its_user_has_just_deleted_is_not_revived(galaxy):
     galaxy.save(job.row)
     job.fail("memory")
     assert (job.row.state, job.output.info) == ("deleted", "Job output deleted by user before job completed.")
+
+
+def test_a_retry_keeps_its_place_under_a_limit_on_jobs_at_once(galaxy, mocker):
+    job = galaxy.job()
+    job.dispatch()
+    mocker.patch.object(type(job.wrapper), "queue_with_limit", return_value=False)
+    assert (job.retry("memory").id, job.row.state) == ("slurm", "queued")
+
+
+def test_a_destination_that_a_rule_gave_no_id_keeps_its_params_across_retries(galaxy, job_conf):
+    jobs = galaxy.job(), galaxy.job("new")
+    for job in jobs:
+        job.pick_up()
+        job.wrapper.job_runner_mapper.cached_job_destination = JobDestination(runner="slurm", params=dict(SITES_OWN))
+    assert [job.submit().id for job in jobs] == ["galaxy_rf_unnamed", None]
+    galaxy.start(job_conf)
+    jobs[0].recover()
+    assert without_ours(jobs[0].retry("unknown").params) == SITES_OWN
+
+
+def test_a_timeout_at_the_limit_on_more_cores_is_not_rerun_on_fewer(galaxy, fixed, job_conf):
+    fixed({"cores": 8})
+    job_conf["execution"]["environments"]["slurm"]["native_specification"] += " -c 4"
+    galaxy.start(job_conf)
+    assert len(ladder(galaxy.job("new"), "walltime")) == 1
+
+
+def test_a_lowered_job_that_is_cancelled_is_not_offered_to_the_sites_rules(galaxy, job_conf):
+    add_big(galaxy, job_conf, "any_failure")
+    assert len(ladder(galaxy.job(), "cancelled")) == 1
 
 
 def add_big(galaxy, job_conf, condition, **big):

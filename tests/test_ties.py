@@ -59,6 +59,8 @@ def test_a_derived_heap_grows_with_the_memory_and_a_chosen_one_does_not():
         ("BUDGET=27648", ["memory"]),
         ("ulimit -v 31457280", ["memory"]),
         ("_JAVA_OPTIONS=-Xmx$((30 * 900))m", ["memory"]),
+        ("_JAVA_OPTIONS=-Xmx30g -Xmn8g", ["memory"]),
+        ("SORT=--parallel=$GALAXY_SLOTS -S 20G", ["memory"]),
         ("MAKEFLAGS=-j8", ["cores"]),
         ("WORKERS=8", ["cores"]),
         ("_JAVA_OPTIONS=-XX:MaxRAMPercentage=80", []),
@@ -77,3 +79,5 @@ def test_an_amount_that_we_cannot_read_keeps_its_resource(text, kept):
 def test_a_containers_own_limits_keep_theirs():
     assert list(kept_by([], {"singularity_run_extra_arguments": "--nv --memory 30G"}, SITES)) == ["memory"]
     assert list(kept_by([], {"singularity_run_extra_arguments": "--cpus=8"}, SITES)) == ["cores"]
+    assert list(kept_by([], {"singularity_run_extra_arguments": "--env _JAVA_OPTIONS=-Xmx3g"}, SITES)) == ["memory"]
+    assert kept_by([], {"singularity_run_extra_arguments": "--nv --memory ${GALAXY_MEMORY_MB}M"}, SITES) == {}

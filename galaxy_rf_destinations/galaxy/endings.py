@@ -1,6 +1,5 @@
 """How an attempt really ended. Galaxy calls a job ok if Slurm has forgotten it, and its CLI runner nearly always."""
 
-import time
 from typing import Any
 
 from galaxy.jobs.runners import JobState
@@ -8,7 +7,7 @@ from galaxy.jobs.runners import JobState
 from galaxy_rf_destinations.core.attempts import Attempt, Failure
 from galaxy_rf_destinations.core.record import SizingRecord
 from galaxy_rf_destinations.galaxy import workspace
-from galaxy_rf_destinations.schedulers.slurm_jobs import Slurm, Status, failure_of, logged_state
+from galaxy_rf_destinations.schedulers.slurm_jobs import UNREACHABLE, Slurm, Status, failure_of, logged_state
 
 # By the values of Galaxy's runner states.
 _FAILURES: dict[str | None, Failure] = {
@@ -34,7 +33,7 @@ _REPORTS: dict[str | None, tuple[str | None, str]] = {
 }
 _REPORTS["OVER_MEMORY"] = (None, _REPORTS["OUT_OF_MEMORY"][1])
 _KILLED_BY_THE_KERNEL = 128 + 9
-_DYING_SECONDS = 90
+_SURELY_ENDED = (JobState.runner_states.WALLTIME_REACHED, JobState.runner_states.MEMORY_LIMIT_REACHED)
 
 
 def ran_to_its_end(job_state: Any) -> bool:
@@ -45,6 +44,8 @@ def ran_to_its_end(job_state: Any) -> bool:
 def status_of(job_state: Any, slurm: Slurm) -> Status:
     """What Slurm remembers, and else what it wrote to the job's error file."""
     status = slurm.status(job_state.job_id)
+    if status.state == UNREACHABLE:
+        return Status(logged_state(workspace.error_log(job_state) or "") or UNREACHABLE)
     if status.may_still_run:
         return status
     job_state.job_wrapper.reclaim_ownership()
@@ -64,28 +65,35 @@ def report(job_state: Any, slurm_state: str | None) -> None:
     job_state.stop_job = False
 
 
-def failed_attempt(job_state: Any, record: SizingRecord, slurm: Slurm) -> Attempt:
-    """The latest attempt, with its failure and the time that it really had."""
+def note_exit_code(job_state: Any) -> None:
+    """Galaxy removes its file before it asks what to do about the tool's error."""
+    vars(job_state).setdefault("rf_exit_code", job_state.read_exit_code())
+
+
+def failed_attempt(job_state: Any, record: SizingRecord, slurm: Slurm) -> Attempt | None:
+    """The latest attempt, with its failure and the time that it really had. None while it may still run."""
     attempt, progress = record.latest, record.progress
-    if progress.withdrawn or getattr(job_state, "job_id", None) is None:
+    if attempt.failure:  # noted before a restart
+        return attempt
+    if getattr(job_state, "job_id", None) is None:
         return attempt._replace(failure="rejected")
 
-    status = _status_once_dead(job_state, slurm)
+    if ran_to_its_end(job_state):
+        note_exit_code(job_state)
+    exit_code = getattr(job_state, "rf_exit_code", None)
+    status = Status() if exit_code is not None and job_state.runner_state else status_of(job_state, slurm)
+    if status.may_still_run and job_state.runner_state not in _SURELY_ENDED and exit_code is None:
+        return None
+    if progress.withdrawn:
+        return attempt._replace(failure="rejected")
+
     failure = _FAILURES.get(job_state.runner_state) or failure_of(status.state)
-    if failure == "unknown" and ran_to_its_end(job_state) and job_state.read_exit_code():
+    if failure == "unknown" and exit_code:
         failure = "tool"
-    if failure == "tool" and job_state.read_exit_code() == _KILLED_BY_THE_KERNEL:
+    if failure == "tool" and exit_code == _KILLED_BY_THE_KERNEL:
         failure = "memory"
 
     granted = status.walltime or attempt.min_walltime
-    if progress.full_walltime and granted and granted < progress.full_walltime:
+    if progress.full_walltime and granted and granted < progress.full_walltime and exit_code is None:
         attempt = attempt._replace(amounts=attempt.amounts | {"walltime": granted})
     return attempt._replace(failure=failure)
-
-
-def _status_once_dead(job_state: Any, slurm: Slurm) -> Status:
-    """Where Galaxy has only just cancelled the job, it could still write to the outputs of its retry."""
-    deadline = time.monotonic() + _DYING_SECONDS
-    while (status := status_of(job_state, slurm)).may_still_run and time.monotonic() < deadline:
-        time.sleep(1)
-    return status

@@ -7,6 +7,7 @@ A test holds each to the Galaxy installed, so `make test GALAXY=VERSION` shows w
 USED: dict[str, dict[str, tuple[str, ...]]] = {
     "galaxy.jobs.runners:AsynchronousJobRunner": {
         "put": ("job_wrapper",),
+        "mark_as_queued": ("job_wrapper",),
         "queue_job": ("job_wrapper",),
         "get_job_file": ("job_wrapper",),
         "check_watched_items": (),
@@ -30,7 +31,7 @@ USED: dict[str, dict[str, tuple[str, ...]]] = {
     "galaxy.jobs:JobWrapper": dict.fromkeys(
         (
             *("job_destination", "working_directory", "cleanup_job", "is_task"),
-            *("get_job", "get_state", "get_id_tag", "can_split", "reclaim_ownership"),
+            *("get_job", "get_state", "get_id_tag", "can_split", "reclaim_ownership", "change_state"),
         ),
         (),
     ),

@@ -56,7 +56,8 @@ def after_failure(job_state: Any, record: SizingRecord, ask_the_site: Callable[[
     destination = job_wrapper.job_destination
 
     # The site's rules come before any step of ours beyond its request.
-    if failed.failure != "rejected" and not (following and may_be_our_doing(record.plan, failed)):
+    is_final = failed.failure == "rejected" or (failed.failure == "cancelled" and record.latest_is_ours)
+    if not is_final and not (following and may_be_our_doing(record.plan, failed)):
         _hand_over(job_state, record, ask_the_site)
         if job_state.runner_state_handled:
             return
@@ -64,7 +65,7 @@ def after_failure(job_state: Any, record: SizingRecord, ask_the_site: Callable[[
 
     if following:
         log.info("(%s) Retrying after %s, with %s", job_wrapper.job_id, failed.failure, following.amounts)
-        job_state.runner_state_handled = _resubmit(job_wrapper, record.with_next(following))
+        job_state.runner_state_handled = _resubmit(job_wrapper, record, following)
         return
     update_job(job_wrapper, **placed_on(destinations.with_record(destination, record)))
     if failed.failure == "rejected" and record.latest_is_ours and len(record.attempts) > 1:
@@ -76,19 +77,28 @@ def map_afresh(job_wrapper: Any, record: SizingRecord) -> bool:
     """The way out where we cannot make the next attempt: Galaxy maps the job again, and the site's request stands."""
     if not any(attempt.failure for attempt in record.attempts):
         record = record.with_latest(record.latest._replace(failure="unknown"))
-    params = destinations.with_record(job_wrapper.job_destination, record.with_progress(handed_over=True)).params
-    return update_job(
-        job_wrapper, state="new", job_runner_name=None, destination_params=params, **_OF_THE_FAILED_ATTEMPT
-    )
+    if not _clear_away(job_wrapper, record.with_progress(handed_over=True)):
+        return False
+    return update_job(job_wrapper, state="new", job_runner_name=None, **_OF_THE_FAILED_ATTEMPT)
 
 
-def _resubmit(job_wrapper: Any, record: SizingRecord) -> bool:
-    destination = latest_destination(job_wrapper, record)
+def _resubmit(job_wrapper: Any, record: SizingRecord, following: Attempt) -> bool:
+    destination = latest_destination(job_wrapper, record.with_next(following))
     if destination is None:
         return map_afresh(job_wrapper, record)
+    if not _clear_away(job_wrapper, record):
+        return False
     # Galaxy's own mark_as_resubmitted adds a row to the job's state history. The `attempt` of the site's rules counts
     # those rows, and must not count our retries.
     return update_job(job_wrapper, state="resubmitted", **placed_on(destination), **_OF_THE_FAILED_ATTEMPT)
+
+
+def _clear_away(job_wrapper: Any, record: SizingRecord) -> bool:
+    """Now, as after a restart another runner may get the job. The failure is stored first, as its evidence goes."""
+    stored = update_job(job_wrapper, destination_params=job_wrapper.job_destination.params | record.params())
+    if stored:
+        workspace.start_clean(job_wrapper)
+    return stored
 
 
 def _hand_over(job_state: Any, record: SizingRecord, ask_the_site: Callable[[], None]) -> None:

@@ -1,5 +1,6 @@
 """What our runners add to Galaxy's, in the order of a job's life. docs/runner.md has the whole picture."""
 
+import threading
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
@@ -52,6 +53,12 @@ class SizingRunner(AsynchronousJobRunner):
         try:
             if not job_wrapper.is_task:
                 _use(job_wrapper, self.destination_for(job_wrapper))
+                if _is_our_retry(job_wrapper):
+                    # It has never given up its place under the site's limits on jobs at once. Before 25.1.3 and
+                    # 26.1.2, Galaxy would count it against itself, and keep it waiting for ever.
+                    job_wrapper.change_state("queued")
+                    self.mark_as_queued(job_wrapper)
+                    return True
         except Exception as error:
             warn("Leaving a job as the site has it", error)
         return super().put(job_wrapper)
@@ -109,23 +116,36 @@ class SizingRunner(AsynchronousJobRunner):
     # The end, on a worker's thread.
 
     def may_have_been_cut_short(self, job_state: Any) -> bool:
-        record = _enforced(job_state.job_wrapper)
-        if record is None or not record.changed_the_job or job_state.job_wrapper.get_state() not in UNDER_WAY:
+        if not _is_changed(job_state.job_wrapper) or job_state.job_wrapper.get_state() not in UNDER_WAY:
             return False
         return not endings.ran_to_its_end(job_state)
 
     def finish_job(self, job_state: Any) -> None:
-        if self.may_have_been_cut_short(job_state):
-            status = endings.status_of(job_state, self.slurm_for(job_state.job_destination))
-            if status.may_still_run:
+        with _lock_of(job_state):
+            if job_state.runner_state_handled:
+                return
+            if self.may_have_been_cut_short(job_state):
+                status = endings.status_of(job_state, self.slurm_for(job_state.job_destination))
+                if status.may_still_run:
+                    self.monitor_job(job_state)
+                    return
+                if status.state != "COMPLETED" and not endings.ran_to_its_end(job_state):
+                    endings.report(job_state, status.state)
+                    self.fail_job(job_state)
+                    return
+            if _is_changed(job_state.job_wrapper):
+                endings.note_exit_code(job_state)
+            _take_back_message(job_state.job_wrapper)
+            super().finish_job(job_state)
+
+    def fail_job(self, job_state: Any, *arguments: Any, **options: Any) -> None:
+        with _lock_of(job_state):
+            if job_state.runner_state_handled:
+                return
+            super().fail_job(job_state, *arguments, **options)
+            if vars(job_state).pop("rf_may_still_run", False):
+                job_state.runner_state_handled = False
                 self.monitor_job(job_state)
-                return
-            if status.state != "COMPLETED" and not endings.ran_to_its_end(job_state):
-                endings.report(job_state, status.state)
-                self.fail_job(job_state)
-                return
-        _take_back_message(job_state.job_wrapper)
-        super().finish_job(job_state)
 
     def _on_failure(self, app: Any, runner: Any, job_state: Any) -> None:
         job_wrapper, ask_the_site = job_state.job_wrapper, partial(self._ask_the_site, job_state)
@@ -137,7 +157,10 @@ class SizingRunner(AsynchronousJobRunner):
         try:
             record = stored_record(job_wrapper) or record
             failed = endings.failed_attempt(job_state, record, self.slurm_for(job_wrapper.job_destination))
-            retries.after_failure(job_state, record.with_latest(failed), ask_the_site)
+            if failed is None:  # a retry now could run beside it
+                job_state.runner_state_handled = job_state.rf_may_still_run = job_wrapper.get_state() in UNDER_WAY
+            else:
+                retries.after_failure(job_state, record.with_latest(failed), ask_the_site)
         except Exception as error:
             warn("Cannot work out a retry", error)
             if record.latest_is_ours:
@@ -163,6 +186,24 @@ def _enforced(job_wrapper: Any) -> SizingRecord | None:
     return record if record and record.mode == "enforce" else None
 
 
+def _is_changed(job_wrapper: Any) -> bool:
+    record = _enforced(job_wrapper)
+    return bool(record and record.changed_the_job)
+
+
+def _is_our_retry(job_wrapper: Any) -> bool:
+    if "rf_version" not in job_wrapper.job_destination.params or job_wrapper.get_job().state != "resubmitted":
+        return False
+    record = _enforced(job_wrapper)
+    return bool(record and len(record.attempts) > 1 and not record.progress.handed_over)
+
+
+def _lock_of(job_state: Any) -> "threading.RLock":
+    """Galaxy delivers a job's ending again if its monitor meets an error on another job. Only the first may act."""
+    lock: threading.RLock = vars(job_state).setdefault("rf_lock", threading.RLock())
+    return lock
+
+
 def _use(job_wrapper: Any, destination: Destination) -> None:
     job_wrapper.job_runner_mapper.cached_job_destination = destination
 
@@ -170,7 +211,8 @@ def _use(job_wrapper: Any, destination: Destination) -> None:
 def _get_ready(job_wrapper: Any, record: SizingRecord) -> bool:
     """False if the site's own destination for the job is lost."""
     destination = job_wrapper.job_destination
-    if len(record.attempts) > 1 or workspace.was_submitted_before(job_wrapper):
+    # After a node failure or the site's own rule. A retry of ours was cleaned when it was decided.
+    if record.progress.handed_over or workspace.was_submitted_before(job_wrapper):
         workspace.start_clean(job_wrapper)
     if record.progress.handed_over:
         return True

@@ -18,6 +18,9 @@ from galaxy_rf_destinations.models.prediction import Prediction
 from galaxy_rf_destinations.policy.decision import decide
 from galaxy_rf_destinations.policy.planning import Dispatch
 
+# For a job that we change, if the site's rule gave its destination no id. Galaxy forgets the params of such a job.
+UNNAMED = "galaxy_rf_unnamed"
+
 
 def is_first_attempt(row: Any) -> bool:
     """Galaxy also makes a job new again if it is restarted just before it submits a retry."""
@@ -51,7 +54,9 @@ def why_not_enforced(kind: RunnerKind, track_jobs_in_database: bool = True) -> s
 
 def _sized(site: LiveSite, job_wrapper: Any, row: Any, own: Destination, may_route: bool) -> Destination | None:
     app, config = job_wrapper.app, site.config
-    computed = destinations.is_computed(app, own)
+    computed, sites_id = destinations.is_computed(app, own), own.id
+    if sites_id is None:
+        own = destinations.changed(own, id=UNNAMED)
     dispatch = Dispatch(
         home=destinations.read_environment(own, destinations.dialect_of(app, own)),
         routable=_routable(app, config) if may_route and not computed else {},
@@ -73,8 +78,8 @@ def _sized(site: LiveSite, job_wrapper: Any, row: Any, own: Destination, may_rou
     record = decision.record().with_progress(computed=computed)
     if obstacle:
         record = record._replace(summary={**record.summary, "rf_reason": obstacle})
-    if record.mode == "shadow":
-        return destinations.with_record(own, record)
+    if not record.changed_the_job:
+        return destinations.changed(own, id=sites_id, params=own.params | record.params())
 
     chosen = own if record.latest.environment == own.id else destinations.configured(app, record.latest.environment)
     return destinations.for_latest_attempt(app, chosen, record)

@@ -23,11 +23,17 @@ _HEAP = re.compile(r"(-Xm[xs])(\d+)([kmgt]?)(?![\w.])", re.I)
 _TOLD = re.compile(r"""(GALAXY_MEMORY_MB(_PER_SLOT)?=["']?)(\d+)(?![\w.])""")
 _THREADS = re.compile(r"""((?:THREADS?|THREAD_LIMIT|SLOTS|CORES|CPUS|NPROCS?)=["']?)(\d+)(?![\w.])""", re.I)
 
-_ASKS_SLURM = re.compile(r"\$\{?(GALAXY_MEMORY_MB|GALAXY_SLOTS|SLURM_MEM|SLURM_CPUS)")
-_NAMES_MEMORY = re.compile(r"(?<![a-z/])(mem|memory|ram|heap|xm[xs])(?![a-z/])[\w-]*[= ]?[\"'$({ ]*\d", re.I)
+_ASKS_SLURM: dict[Resource, re.Pattern[str]] = {
+    "memory": re.compile(r"(\$\{?|\(\( ?)(GALAXY_MEMORY_MB|SLURM_MEM)"),
+    "cores": re.compile(r"(\$\{?|\(\( ?)(GALAXY_SLOTS|SLURM_CPUS)"),
+}
+_NAMES_MEMORY = re.compile(r"(?<![a-z/])(mem|memory|ram|heap|xm[xsn])(?![a-z/])[\w-]*[= ]?[\"'$({ ]*\d", re.I)
 _GIGABYTES = re.compile(r"(?<![\w./])(\d+(\.\d+)?g|\d{4,}(\.\d+)?m)i?b?(?![\w./])", re.I)
 _NUMBER = re.compile(r"(?:(?<![\w./:-])|(?<=-j))\d+(?:\.\d+)?(?![\w./:-])")
-_CONTAINER_LIMITS: dict[Resource, str] = {"memory": "--memory", "cores": "--cpu"}
+_CONTAINER_AMOUNTS: dict[Resource, re.Pattern[str]] = {
+    "memory": re.compile(rf"--memory[\w-]*[= ]\d|{_HEAP.pattern}|{_TOLD.pattern}", re.I),
+    "cores": re.compile(rf"--cpu[\w-]*[= ]\d|{_THREADS.pattern}", re.I),
+}
 
 
 def kept_by(env: Iterable[Entry], params: Mapping[str, Any], stated: Amounts) -> dict[Resource, str]:
@@ -36,10 +42,11 @@ def kept_by(env: Iterable[Entry], params: Mapping[str, Any], stated: Amounts) ->
     for entry in env:
         for resource in _unreadable_ties(_text(entry), stated.get("memory"), stated.get("cores")):
             kept[resource] = f"{entry.get('name') or 'a command'} in its env seems to depend on its {resource}"
-    if arguments := params.get("singularity_run_extra_arguments"):
-        for resource, option in _CONTAINER_LIMITS.items():
-            if option in str(arguments) and not _ASKS_SLURM.search(str(arguments)):
-                kept[resource] = f"its container has a limit on {resource}"
+    if arguments := str(params.get("singularity_run_extra_arguments") or ""):
+        unreadable = _unreadable_ties(arguments, stated.get("memory"), stated.get("cores"))
+        for resource, amount in _CONTAINER_AMOUNTS.items():
+            if resource in unreadable or amount.search(arguments):
+                kept[resource] = f"the arguments of its container seem to depend on its {resource}"
     return kept
 
 
@@ -68,8 +75,6 @@ def _has_amounts(text: str) -> bool:
 
 @lru_cache(maxsize=4096)
 def _unreadable_ties(text: str, memory_mb: int | None, cores: int | None) -> tuple[Resource, ...]:
-    if _ASKS_SLURM.search(text):
-        return ()
     rest = _THREADS.sub(" ", _TOLD.sub(" ", _HEAP.sub(" ", text)))
     # A one is too often a switch to be taken for an amount.
     numbers = [number for number in map(float, _NUMBER.findall(rest)) if number > 1]
@@ -78,7 +83,7 @@ def _unreadable_ties(text: str, memory_mb: int | None, cores: int | None) -> tup
         ties.append("memory")
     if cores in numbers:
         ties.append("cores")
-    return tuple(ties)
+    return tuple(resource for resource in ties if not _ASKS_SLURM[resource].search(text))
 
 
 def _is_about(memory_mb: int | None, number: float) -> bool:

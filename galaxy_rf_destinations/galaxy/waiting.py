@@ -15,6 +15,8 @@ from galaxy_rf_destinations.schedulers.slurm_jobs import Slurm, Status
 LOOK_EVERY_SECONDS = 15
 # Backfill gives a job just its minimum even on an idle cluster, so a job that starts promptly is offered none.
 OFFER_AFTER_SECONDS = 60
+# A request that we raised, and that a cap on its user or account has held for this long, is taken to be above the cap.
+CAPPED_FOR_SECONDS = 24 * 3600
 
 
 class WaitingJobs:
@@ -56,7 +58,7 @@ class WaitingJobs:
         statuses = slurm.waiting(job_state.job_id for job_state, _ in jobs)
         for job_state, record in jobs:
             try:
-                if (status := statuses.get(job_state.job_id)) and status.can_never_start:
+                if (status := statuses.get(job_state.job_id)) and _cannot_start(job_state, record, status):
                     self._withdraw(job_state, status)
                 elif status and record.latest.min_walltime:
                     _offer(job_state, record.latest.min_walltime, status, slurm)
@@ -68,6 +70,13 @@ class WaitingJobs:
         if _note(job_state, withdrawn=True):
             log.info("(%s) Withdrawing a request that cannot start: %s", job_state.job_wrapper.job_id, status.reason)
             self._runner.stop_job(job_state.job_wrapper)
+
+
+def _cannot_start(job_state: Any, record: SizingRecord, status: Status) -> bool:
+    stated = record.plan.home.stated
+    raised = any(amount > stated.get(name, 0) for name, amount in record.latest.amounts.items())
+    has_waited = time.monotonic() - job_state.rf_waiting_since >= CAPPED_FOR_SECONDS
+    return status.can_never_start or (status.is_capped and raised and has_waited)
 
 
 def _offer(job_state: Any, minimum: int, status: Status, slurm: Slurm) -> None:

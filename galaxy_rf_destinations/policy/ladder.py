@@ -13,7 +13,7 @@ GROWTH: dict[Kill, int] = {"walltime": 4, "memory": 2}
 def next_attempt(plan: Plan, attempts: Sequence[Attempt]) -> Attempt | None:
     """None where the job is out of our hands. No attempt is made twice, so that comes in a few steps."""
     *earlier, last = attempts
-    if not plan.changes(attempts[0]) or any(attempt.failure == "rejected" for attempt in earlier):
+    if not plan.changes(attempts[0]):
         return None
 
     if last.failure == "rejected":
@@ -41,7 +41,8 @@ def may_be_our_doing(plan: Plan, failed: Attempt) -> bool:
     other_cores = failed.amounts.get("cores") != plan.safety_net.get("cores")
     moved = failed.environment != plan.home.id and not _raised(plan, failed)
     if failed.failure == "walltime" or failed.failure == "memory":
-        return failed.failure in short or other_cores or (moved and failed.failure not in failed.amounts)
+        by_its_cores = "cores" in short if failed.failure == "walltime" else other_cores
+        return failed.failure in short or by_its_cores or (moved and failed.failure not in failed.amounts)
     if failed.failure == "tool":
         return plan.retry_tool_errors and ("memory" in short or other_cores or moved)
     return bool(short) or other_cores or moved

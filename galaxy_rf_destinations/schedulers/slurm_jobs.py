@@ -12,7 +12,11 @@ from galaxy_rf_destinations.schedulers.slurm import format_time, parse_time
 _NEVER_STARTS = re.compile(
     r"Partition(TimeLimit|NodeLimit|Config)|BadConstraints|MaxMemPerLimit|QOSMin\w+|(QOS|Assoc)Max\w*Per(Job|Node)\w*"
 )
-_UNREACHABLE = re.compile(r"unable to contact|timed out|zero bytes|connect(ion)? (failure|refused|reset|closed)", re.I)
+# And those that hold for ever only if the job alone is above the cap.
+_CAPPED = re.compile(r"(QOS|Assoc)(Max\w*Per(User|Account)|Grp)\w*")
+# Any other error of squeue's leaves open whether the job still runs.
+_NOT_IN_THE_QUEUE = re.compile(r"invalid job id|squeue: (command )?not found|No such file or directory: 'squeue'", re.I)
+UNREACHABLE = "UNREACHABLE"
 _ENDED = frozenset(
     {
         *("COMPLETED", "CANCELLED", "FAILED", "TIMEOUT", "OUT_OF_MEMORY", "OVER_MEMORY"),
@@ -54,6 +58,10 @@ class Status(NamedTuple):
     def can_never_start(self) -> bool:
         return bool(_NEVER_STARTS.fullmatch(self.reason))
 
+    @property
+    def is_capped(self) -> bool:
+        return bool(_CAPPED.fullmatch(self.reason))
+
 
 def logged_state(error_file_text: str) -> str | None:
     """OVER_MEMORY is our name for a kill by Slurm's OverMemoryKill, whose state is a plain FAILED."""
@@ -77,13 +85,13 @@ class Slurm:
     def status(self, job_id: str) -> Status:
         number, cluster = _split(job_id)
         known = self._run(["squeue", *cluster, "--noheader", "--states=all", f"--jobs={number}", "--format=%T|%l"])
-        if _UNREACHABLE.search(known.stderr):
-            return Status("UNREACHABLE")
         if status := next(iter(_statuses(known.stdout)), None):
             return status
         accounted = self._run(["sacct", *cluster, "-X", "-n", "-P", f"--jobs={number}", "--format=State,Timelimit"])
-        # The controller has let it go, so it has ended, even if the accounting lags.
-        return next((status for status in reversed(_statuses(accounted.stdout)) if not status.may_still_run), Status())
+        if ended := [status for status in _statuses(accounted.stdout)[-1:] if not status.may_still_run]:
+            return ended[0]
+        # If the controller has let it go, it has ended, even where the accounting lags.
+        return Status(UNREACHABLE if known.stderr.strip() and not _NOT_IN_THE_QUEUE.search(known.stderr) else None)
 
     def waiting(self, job_ids: Iterable[str]) -> dict[str, Status]:
         """Those of the jobs that wait, in one call for each cluster."""

@@ -93,10 +93,10 @@ def test_models_corrupted_and_then_deleted_while_jobs_flow(trained):
 
 @pytest.mark.parametrize(
     ("before", "memory"),
-    [("--partition=normal", "1536M"), ("--ntasks=8 --ntasks-per-node=8 --mem-per-cpu=4000 -t 3-00", "512M")],
+    [("--partition=normal", "1539M"), ("--ntasks=8 --ntasks-per-node=8 --mem-per-cpu=4000 -t 3-00", "513M")],
 )
 def test_sbatch_reads_the_drmaa_strings_as_we_mean_them(slurm, before, memory):
-    amounts = {"walltime": 99 * 3600 + 1, "memory": 1536, "cores": 3}
+    amounts = {"walltime": 99 * 3600 + 1, "memory": 1539, "cores": 3}
     params = options.with_amounts({"native_specification": before}, "drmaa", amounts)
     job = slurm.run("sbatch", "--parsable", "--hold", *params["native_specification"].split(), "--wrap=true").strip()
     assert slurm.run("squeue", "-h", "-j", job, "-o", "%l %m %C").split() == ["4-03:01:00", memory, "3"]
