@@ -25,6 +25,7 @@ from joblib import Parallel, delayed
 from postgresql_history import galaxy_database
 
 from galaxy_rf_destinations.config import load_config
+from galaxy_rf_destinations.core.jobs import tool_name
 from galaxy_rf_destinations.history.store import open_history
 from galaxy_rf_destinations.replay.baselines import DeviationForest, measured
 from galaxy_rf_destinations.synthetic import synthetic_history
@@ -99,7 +100,26 @@ def other_rows(scratch: Path, config: Path, later: list[dict]) -> Iterator[Row]:
     with galaxy_database(later) as url:
         seconds, _ = timed("import", url, "--config", write_config(scratch / "database"))
     yield ["`import` from PostgreSQL", f"{len(later) / seconds:,.0f} jobs/s", "", ""]
+    yield sacct_row(scratch, later)
     yield from service_rows(config, [before_dispatch(job) for job in later[:20_000]])
+
+
+def sacct_row(scratch: Path, jobs: list[dict]) -> Row:
+    """The jobs are real. Slurm's records of them are synthetic: a line for each job, and two for its steps."""
+    config, saved = write_config(scratch / "sacct"), scratch / "sacct.txt"
+    galaxy_rf("import", write_records(scratch / "jobs.jsonl", jobs), "--config", config)
+    with saved.open("w") as file:
+        print("JobID|JobName|State|Submit|Elapsed|Timelimit|NTasks|AllocTRES|TotalCPU|MaxRSS", file=file)
+        for number, job in enumerate(jobs):
+            name = re.sub(r"\W", "_", f"g{job['id']}_{tool_name(job['tool_id'])}")
+            ended = f"COMPLETED|{job['create_time'][:19]}|00:10:00"
+            print(f"{number}|{name}|{ended}|3-00:00:00||cpu=4,mem=32G|20:00.123|", file=file)
+            print(f"{number}.batch|batch|{ended}||1|cpu=4,mem=32G|20:00.123|{10**6 + number}K", file=file)
+            print(f"{number}.extern|extern|{ended}||1|cpu=4,mem=32G|00:00:00|0", file=file)
+    started = time.perf_counter()
+    said = galaxy_rf("import", saved, "--config", config).decode()
+    joined = int(re.search(r"([\d,]+) attempts joined", said)[1].replace(",", ""))
+    return ["`import` of sacct's saved output", f"{joined / (time.perf_counter() - started):,.0f} jobs/s", "", ""]
 
 
 def service_rows(config: Path, jobs: list[dict]) -> Iterator[Row]:

@@ -8,6 +8,7 @@ import yaml
 from click.testing import CliRunner
 
 from galaxy_rf_destinations.cli import main
+from galaxy_rf_destinations.history.store import open_history
 
 GB = 2**30
 MAPPER = "toolshed.example.org/repos/synthetic/read_mapper/read_mapper/1.1"
@@ -30,7 +31,7 @@ def record(number, tool_id="tool", *, size=GB, extension="txt", runtime=600, pea
 
 
 class Site:
-    # Without a PATH, check cannot ask whatever Slurm this machine has. tests/stack gives it one of its own.
+    # Without a PATH, we cannot ask whatever Slurm this machine has. tests/stack gives it one of its own.
     environment = MappingProxyType({"PATH": ""})
 
     def __init__(self, directory):
@@ -43,9 +44,8 @@ class Site:
 
     def run(self, command, *arguments, exit_code=0):
         words = [command, *map(str, arguments), "--config", str(self.config_file)]
-        result = CliRunner().invoke(
-            main, words, catch_exceptions=False, env=self.environment if command == "check" else None
-        )
+        asks_slurm = command in ("check", "init") or "sacct" in arguments
+        result = CliRunner().invoke(main, words, catch_exceptions=False, env=self.environment if asks_slurm else None)
         assert exit_code in (result.exit_code, None), result.output
         return result
 
@@ -53,6 +53,16 @@ class Site:
         path = self.directory / name
         path.write_text("".join(json.dumps(record) + "\n" for record in records))
         return path
+
+    def stored(self, data_dir=None):
+        with open_history(data_dir or self.data_dir) as history:
+            return [run for tool in history.tools() for run in history.runs(tool)]
+
+    def import_text(self, *texts, options=(), exit_code=0):
+        paths = [self.directory / f"source-{number}.txt" for number in range(len(texts))]
+        for path, text in zip(paths, texts, strict=True):
+            path.write_text(text)
+        return self.run("import", *paths, *options, exit_code=exit_code)
 
     def learn(self, records):
         self.run("import", self.write(records))

@@ -142,7 +142,23 @@ def test_checks_exit_code_suits_monitoring(trained, job_conf, site):
 
 def test_check_finds_cgroup_metrics_switched_off(trained, job_conf):
     assert "cgroup metrics are off on slurm" in trained.check(job_conf, job_metrics=[{"type": "core"}])
-    assert "cgroup" not in trained.check(job_conf, job_metrics=[{"type": "core"}, {"type": "cgroup"}])
+    found = trained.check(job_conf, job_metrics=[{"type": "core"}, {"type": "cgroup"}])
+    assert "are off" not in found
+    assert "NOTE: memory and cores are learned from Galaxy's cgroup metrics\n" in found
+
+
+@pytest.mark.parametrize(
+    ("gather", "of_check", "of_init"),
+    [
+        ("jobacct_gather/cgroup", "NOTE: cgroup metrics are off on slurm, so memory", "add sacct to the sources"),
+        ("jobacct_gather/none", "WARNING: cgroup metrics are off on slurm, and memory", "JobAcctGatherType"),
+    ],
+)
+def test_check_and_init_say_whether_slurm_accounts_for_usage(trained, job_conf, mocker, gather, of_check, of_init):
+    answer = f"AccountingStorageType   = accounting_storage/slurmdbd\nJobAcctGatherType       = {gather}\n"
+    mocker.patch("galaxy_rf_destinations.schedulers.slurm_accounting._run", return_value=answer)
+    assert of_check in trained.check(job_conf)
+    assert of_init in trained.run("init").stderr
 
 
 def test_check_finds_galaxys_own_walltime(trained, job_conf):

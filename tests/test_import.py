@@ -1,12 +1,21 @@
 import gzip
 import json
+import os
+import resource
+import sqlite3
 import stat
+import subprocess
+import sys
+from contextlib import closing
 from datetime import datetime, timedelta
 
 import pytest
 from sites import GB, MAPPER, record
 
-from galaxy_rf_destinations.history.store import open_history
+from galaxy_rf_destinations.galaxy.live_job import read_live_job
+from galaxy_rf_destinations.history import paging
+from galaxy_rf_destinations.history.labels import measure
+from galaxy_rf_destinations.models.features import INPUT_COUNT, read_features
 
 ROWS = [
     "id,tool_id,state,create_time,input_size,runtime_seconds,parameters.mode",
@@ -16,11 +25,6 @@ ROWS = [
 CLEAN = "\n".join(ROWS) + "\n"
 
 
-def stored(site):
-    with open_history(site.data_dir) as history:
-        return [run for tool in history.tools() for run in history.runs(tool)]
-
-
 def import_bytes(site, data, name="jobs.csv", exit_code=0):
     (site.directory / name).write_bytes(data if isinstance(data, bytes) else data.encode())
     return site.run("import", site.directory / name, exit_code=exit_code)
@@ -28,7 +32,7 @@ def import_bytes(site, data, name="jobs.csv", exit_code=0):
 
 def test_a_table_is_read_into_jobs(site):
     import_bytes(site, CLEAN)
-    first, second = stored(site)
+    first, second = site.stored()
     assert (first.job.id, first.job.created, first.job.inputs[0].size) == (1, 1738341625, 1000)
     assert (second.metrics, second.job.parameters) == ({"runtime_seconds": 90}, {"mode": "café"})
 
@@ -53,10 +57,10 @@ def test_a_file_as_people_save_it_gives_the_same_history(site, variant):
         import_bytes(site, gzip.compress(CLEAN.encode()), "jobs.csv.gz")
     else:
         import_bytes(site, SAVED_AS[variant])
-    runs = stored(site)
+    runs = site.stored()
     (site.data_dir / "history.sqlite").unlink()
     import_bytes(site, CLEAN)
-    assert runs == stored(site)
+    assert runs == site.stored()
 
 
 @pytest.mark.parametrize(
@@ -72,7 +76,7 @@ def test_a_bad_row_is_reported_with_its_line_and_the_others_are_kept(site, row, 
     result = import_bytes(site, "\n".join([*ROWS[:2], row, ROWS[2]]), exit_code=1)
     assert "jobs.csv, line 3: " in result.stderr
     assert cause in result.stderr
-    assert [run.job.id for run in stored(site)] == [1, 2]
+    assert [run.job.id for run in site.stored()] == [1, 2]
 
 
 @pytest.mark.parametrize(
@@ -80,7 +84,10 @@ def test_a_bad_row_is_reported_with_its_line_and_the_others_are_kept(site, row, 
     [
         (CLEAN.encode("latin-1"), "jobs.csv", "not UTF-8"),
         ("\n".join(ROWS[1:]), "jobs.csv", "gxadmin"),
-        (json.dumps([record(1)], indent=1), "jobs.json", "one job on each line"),
+        (json.dumps([record(1)], indent=1)[:-20], "jobs.json", "not valid JSON"),
+        (CLEAN.replace("fast", '"5 inch'), "jobs.csv", "line 2: "),
+        ("id,tool_id,state,runtime,memory\n1,bwa,ok,205,6\n", "jobs.csv", "memory, runtime. Use runtime_seconds"),
+        ("id,tool_id,state\n1,bwa,ok\n", "jobs.csv", "no job in it has any usage"),
         (gzip.compress(CLEAN.encode())[:-20], "jobs.csv.gz", "ended before"),
     ],
 )
@@ -91,12 +98,12 @@ def test_an_unreadable_file_gets_a_message_with_the_cause(site, data, name, caus
 def test_importing_again_never_duplicates_a_job(site):
     site.run("import", site.write(map(record, range(10))))
     assert "5 new jobs, 5 already known" in site.run("import", site.write(map(record, range(5, 15)))).stdout
-    assert len(stored(site)) == 15
+    assert len(site.stored()) == 15
 
 
 def test_metrics_that_galaxy_has_since_pruned_are_kept(site):
     site.run("import", site.write([record(1, peak=GB)]), site.write([record(1) | {"metrics": {}}], "pruned.jsonl"))
-    assert stored(site)[0].metrics["memory.peak"] == GB
+    assert site.stored()[0].metrics["memory.peak"] == GB
 
 
 @pytest.fixture
@@ -124,7 +131,7 @@ def test_the_database_is_read_incrementally_and_late_finishers_are_caught(site, 
     (tmp_path / "config").mkdir()
     (tmp_path / "config/galaxy.yml").write_text("galaxy: {brand: test}")
     assert "1 new jobs, 0 already known" in site.run("import", tmp_path / "config/galaxy.yml").stdout
-    assert [run.metrics["runtime_seconds"] for run in stored(site)] == [900_000, 60, 60]
+    assert [run.metrics["runtime_seconds"] for run in site.stored()] == [900_000, 60, 60]
 
 
 def test_the_history_is_private_and_holds_no_token(site):
@@ -133,7 +140,7 @@ def test_the_history_is_private_and_holds_no_token(site):
     path = site.data_dir / "history.sqlite"
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
     assert b"pulsar-secret" not in path.read_bytes()
-    assert stored(site)[0].requested == {"walltime": 7200}
+    assert site.stored()[0].requested == {"walltime": 7200}
 
 
 @pytest.mark.parametrize(
@@ -143,9 +150,146 @@ def test_the_history_is_private_and_holds_no_token(site):
         "postgresql:///galaxy?host={directory}&password=hunter2",
         "postgresql://galaxy:a@hunter2@/galaxy?host={directory}",
         "mysql://galaxy:hunter2@/galaxy",
+        "postgresql://galaxy:a@hunter2?w@/galaxy",
+        "postgresql://galaxy:a@hunter2/w@/galaxy",
+        "host={directory} password=hunter2",
+        "galaxy:hunter2@/galaxy",
     ],
 )
-def test_a_database_password_never_reaches_a_message(site, url):
-    result = site.run("import", url.format(directory=site.directory), exit_code=1)
-    assert result.stderr.startswith("Error: ")
+@pytest.mark.parametrize(
+    "command",
+    [("import",), ("explain", "7", "--database"), ("explain",), ("explain", "7"), ("forget", "--source")],
+    ids=" ".join,
+)
+def test_a_database_password_never_reaches_a_message(site, url, command):
+    result = site.run(*command, url.format(directory=site.directory), exit_code=None)
+    assert "Error: " in result.stderr
     assert "hunter2" not in result.output
+
+
+def test_decimal_commas_are_read_and_a_thousands_point_among_them_is_refused(site):
+    result = site.import_text("id;tool_id;runtime_seconds\n1;bwa;205,5\n2;bwa;1.205\n3;bwa;1,2E+03\n", exit_code=1)
+    assert "line 3: runtime_seconds is 1.205, which is ambiguous" in result.stderr
+    assert sorted(run.metrics["runtime_seconds"] for run in site.stored()) == [205.5, 1200]
+
+
+@pytest.mark.parametrize(
+    "text", [json.dumps([record(1), record(2)], indent=2), f"[{json.dumps(record(1))},\n {json.dumps(record(2))}]"]
+)
+def test_a_json_array_is_read_whole(site, text):
+    site.import_text(text)
+    assert [run.job.id for run in site.stored()] == [1, 2]
+
+
+def test_a_row_for_each_input_is_one_job(site):
+    site.import_text("id,tool_id,input_size,runtime_seconds\n1,bwa,1000,205\n1,bwa,9000000000,205\n")
+    assert [[item.size for item in run.job.inputs] for run in site.stored()] == [[1000, 9_000_000_000]]
+
+
+def test_gxadmins_memory_query(site):
+    site.import_text(
+        " id | tool_id | input_count | total_input_size_mb | mean_input_size_mb | memory_used_mb\n"
+        "----+----\n 31 | sorter | 2 | 70 | 35 | 1500\n(1 row)\n"
+    )
+    [run] = site.stored()
+    assert (run.job.input_bytes(), measure(run).used) == (70 * 2**20, {"memory": 1500})
+
+
+def test_a_job_from_galaxys_api_joins_the_same_job_from_its_database(site):
+    created = "2026-03-01T10:00:00.123456"
+    from_api = {
+        **{"id": "f2db41e1fa331b3e", "tool_id": "tool", "state": "ok", "create_time": created},
+        "params": {"mode": '"fast"'},
+        "inputs": {"input": {"id": "f597429621d6eb2b", "src": "hda"}},
+        "job_metrics": [{"name": "memory.peak", "raw_value": "3000.000"}, {"name": "memory.max", "raw_value": "max"}],
+    }
+    site.import_text(json.dumps(from_api))
+    [run] = site.stored()
+    assert (run.metrics, run.job.parameters, run.job.inputs[0].size) == ({"memory.peak": 3000}, {"mode": "fast"}, None)
+    site.run("import", site.write([record(5, create_time=created)]))
+    [run] = site.stored()
+    assert (run.job.id, run.job.input_bytes(), run.metrics["memory.peak"]) == (5, GB, 3000)
+
+
+def import_in_little_memory(site, path):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_AS, (1_500_000 * 1024,) * 2)
+
+    command = [sys.executable, "-c", "from galaxy_rf_destinations.cli import main; main()", "import", path]
+    subprocess.run([*command, "--config", site.config_file], preexec_fn=limit, check=True)
+
+
+def test_a_million_inputs_take_little_memory(site):
+    rows = "".join(f"{number},bwa,1500000,1000000,5\n" for number in range(30))
+    (path := site.directory / "many.csv").write_text("id,tool_id,input_size,input_count,runtime_seconds\n" + rows)
+    import_in_little_memory(site, path)
+    job = site.stored()[0].job
+    assert (read_features(job)[INPUT_COUNT], job.input_bytes()) == (10**6, 1_500_000)
+
+
+def test_huge_lines_take_little_memory(site):
+    line = json.dumps(record(1, parameters={"text": "a" * 8 * 2**20})).replace('"id": 1', '"id": %d') + "\n"
+    with gzip.open(path := site.directory / "huge.jsonl.gz", "wt", compresslevel=1) as file:
+        file.writelines(line % number for number in range(200))
+    import_in_little_memory(site, path)
+    assert [run.job.parameters for run in site.stored()] == [{"text": "a" * 256}] * 200
+
+
+def finished_jobs(galaxy, days):
+    for day in days:
+        job = galaxy.submit(galaxy.tool(MAPPER), input=galaxy.dataset(GB), mode="fast")
+        job.finish(runtime_seconds=60)
+        job.row.create_time = job.row.update_time = datetime(2025, 1, day)
+        galaxy.save(job.row)
+
+
+def test_since_leaves_older_jobs_for_a_later_import(site, own_galaxy, monkeypatch):
+    monkeypatch.setattr(paging, "PAGE", 2)
+    finished_jobs(own_galaxy, range(1, 10))
+    assert "3 new jobs" in site.run("import", own_galaxy.database_url, "--since", "2025-01-07").stdout
+    assert "6 new jobs" in site.run("import", own_galaxy.database_url).stdout
+    assert len(site.stored()) == 9
+
+
+def test_another_database_under_the_same_name_is_read(site, own_galaxy):
+    finished_jobs(own_galaxy, (20, 21))
+    site.run("import", own_galaxy.database_url)
+    with closing(sqlite3.connect(own_galaxy.database_url.removeprefix("sqlite:///"))) as database, database:
+        database.execute("UPDATE job SET create_time = '2024-05-01 00:00:00', update_time = '2024-05-01 00:00:00'")
+    assert "2 new jobs" in site.run("import", own_galaxy.database_url).stdout
+
+
+def test_a_forgotten_job_does_not_come_back_from_the_database(site, own_galaxy):
+    finished_jobs(own_galaxy, (20, 21))
+    site.run("import", own_galaxy.database_url)
+    site.run("forget", "--since", "2025-01-21")
+    site.run("import", own_galaxy.database_url)
+    assert len(site.stored()) == 1
+
+
+def test_galaxys_override_of_the_database_is_honoured(site, own_galaxy, monkeypatch):
+    finished_jobs(own_galaxy, (20,))
+    (settings := site.directory / "galaxy.yml").write_text("galaxy: {database_connection: 'sqlite:///absent'}")
+    monkeypatch.setenv("GALAXY_CONFIG_DATABASE_CONNECTION", own_galaxy.database_url)
+    site.run("import", settings, exit_code=1)
+    monkeypatch.setenv("GALAXY_CONFIG_OVERRIDE_DATABASE_CONNECTION", own_galaxy.database_url)
+    assert "1 new jobs" in site.run("import", settings).stdout
+
+
+def test_extra_files_count_in_the_history_and_in_a_live_job(site, own_galaxy):
+    index = own_galaxy.dataset(300)
+    index.dataset.total_size = 40 * GB
+    own_galaxy.save(index.dataset)
+    job = own_galaxy.submit(own_galaxy.tool(MAPPER), input=index, mode="fast")
+    loaded = read_live_job(job.row)
+    own_galaxy.session.expire(job.row)
+    assert loaded.input_bytes() == read_live_job(job.row).input_bytes() == 40 * GB
+    job.finish(runtime_seconds=60)
+    site.run("import", own_galaxy.database_url)
+    assert site.stored()[0].job.input_bytes() == 40 * GB
+
+
+def test_a_history_of_another_account_says_whose_it_is(site, mocker):
+    site.import_text(CLEAN)
+    mocker.patch.object(os, "access", lambda path, *_, **__: not str(path).endswith("history.sqlite"))
+    assert "who imported it" in site.run("train", exit_code=1).stderr

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import re
 from typing import Any
 
 import click
@@ -13,17 +14,25 @@ from galaxy_rf_destinations.cli import (
     dry_run,
     evidence,
     experiments,
+    history,
     learning,
     planning,
     serving,
 )
 from galaxy_rf_destinations.core.errors import InputError
 
+_MAY_HOLD_A_PASSWORD = re.compile(r"password=|://|:\S*@", re.I)
+
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
+        except click.UsageError as error:
+            # click repeats an argument that it did not expect, such as the rest of an unquoted connection string.
+            if _MAY_HOLD_A_PASSWORD.search(error.message):
+                error.message = "an argument was not expected, and is not repeated here as it may hold a password"
+            raise
         except BrokenPipeError:
             raise  # click ends quietly, as after `| head`
         except (InputError, OSError) as error:
@@ -42,7 +51,7 @@ def main() -> None:
 
 for command in (
     *(admin.init, admin.check, dry_run.dry_run, admin.models),
-    *(learning.import_, learning.train),
+    *(history.import_, history.forget, learning.train),
     *(decisions.predict, decisions.explain),
     *(evidence.backtest, evidence.report, experiments.simulate, experiments.compare),
     *(planning.forecast, planning.clusters, serving.serve, serving.export),

@@ -38,6 +38,8 @@ def init(config_file: Path, job_conf: Path | None, data_dir: Path | None, names:
     from galaxy_rf_destinations.config import to_yaml
     from galaxy_rf_destinations.galaxy import switching
     from galaxy_rf_destinations.galaxy.job_conf import read_job_conf
+    from galaxy_rf_destinations.galaxy.usage_sources import first_advice
+    from galaxy_rf_destinations.schedulers.slurm_accounting import accounting_settings
 
     config_file = config_file.absolute()
     if site := read_job_conf(job_conf):
@@ -58,6 +60,7 @@ def init(config_file: Path, job_conf: Path | None, data_dir: Path | None, names:
         click.echo(lines, nl=False)
     else:
         click.echo(f"{job_conf} needs no change. Run galaxy-rf check.", err=True)
+    click.echo(first_advice(accounting_settings()), err=True)
 
 
 @click.command()

@@ -80,8 +80,12 @@ class BadRows:
 def progress(description: str) -> Iterator[Callable[[int, int | None], None]]:
     """A bar on a terminal. Under cron, a line for each quarter."""
 
+    quarters = 0
+
     def each_quarter(done: int, total: int | None) -> None:
-        if total and 4 * done // total > 4 * (done - 1) // total:
+        nonlocal quarters
+        if total and 4 * done // total > quarters:
+            quarters = 4 * done // total
             click.echo(f"{description}: {done:,} of {total:,}", err=True)
 
     if not sys.stderr.isatty():

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from galaxy_rf_destinations.cli.common import FILE, BadRows, config_option, load, printable
-from galaxy_rf_destinations.core.errors import InputError
+from galaxy_rf_destinations.core.errors import InputError, refuse_secrets
 
 if TYPE_CHECKING:
     from galaxy_rf_destinations.config import Config
@@ -53,10 +53,10 @@ def predict(files: tuple[Path, ...], config_file: Path) -> None:
     import orjson
 
     from galaxy_rf_destinations.history.files import read_file
-    from galaxy_rf_destinations.history.records import read_job
+    from galaxy_rf_destinations.history.records import read_compact_job
 
     config, bad_rows = load(config_file), BadRows()
-    jobs = (job for path in files for job in read_file(path, read_job, bad_rows))
+    jobs = (job for path in files for job in read_file(path, read_compact_job, bad_rows))
     for job, decision in decisions(jobs, config, _models(config)):
         line = {"id": job.id, **decision.resources._asdict(), "source": decision.source}
         if decision.attempt.environment:
@@ -100,6 +100,7 @@ def _from_file(path: Path, job_id: str | None) -> tuple["Job", Any]:
 def _by_id(job_id: str, config: "Config", source: str | None) -> tuple["Job", Any]:
     from galaxy_rf_destinations.history.store import open_history
 
+    refuse_secrets(job_id)
     if source:
         from galaxy_rf_destinations.history import database
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from galaxy_rf_destinations.cli import evidence, learning
+from galaxy_rf_destinations.cli import evidence, history, learning
 from galaxy_rf_destinations.cli.common import load, print_table
 from galaxy_rf_destinations.cli.decisions import decisions, explain
 
@@ -35,7 +35,7 @@ def demo(directory: Path) -> None:
         command.main([*map(str, arguments), "--config", str(config_file)], standalone_mode=False)
         click.echo()
 
-    call(learning.import_, past)
+    call(history.import_, past)
     call(learning.train)
 
     config, runs = load(config_file), [read_run(record) for record in records[_PAST_JOBS:]]

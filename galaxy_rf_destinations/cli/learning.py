@@ -1,59 +1,15 @@
-"""import and train: the two commands for cron."""
+"""train: fitting the models and publishing them."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from galaxy_rf_destinations.cli.common import BadRows, config_option, load, print_table, progress, workers
+from galaxy_rf_destinations.cli.common import config_option, load, print_table, progress, workers
 
 if TYPE_CHECKING:
-    from galaxy_rf_destinations.core.jobs import Run
     from galaxy_rf_destinations.training.run import TrainingRun
-
-
-def is_database(source: str) -> bool:
-    return "://" in source or source.lower().endswith((".yml", ".yaml"))
-
-
-@click.command("import")
-@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
-@config_option
-def import_(sources: tuple[str, ...], config_file: Path) -> None:
-    """Add finished jobs to the history.
-
-    A SOURCE is Galaxy's database URL, its galaxy.yml, or a file of JSON Lines, CSV or TSV, plain or gzipped.
-    """
-    from galaxy_rf_destinations.history.files import read_file
-    from galaxy_rf_destinations.history.records import read_run
-    from galaxy_rf_destinations.history.store import open_history
-
-    bad_rows = BadRows()
-    with open_history(load(config_file).data_dir, create=True) as history:
-        for source in sources:
-            with progress("Reading jobs") as update:
-                if is_database(source):
-                    from galaxy_rf_destinations.history import database
-
-                    url = database.database_url(source)
-                    name = database.public_name(url)
-                    with database.new_runs(url, history, bad_rows) as runs:
-                        counts = history.add(_counted(runs, update))
-                else:
-                    name = source
-                    counts = history.add(_counted(read_file(Path(source), read_run, bad_rows), update))
-            unfinished = f", {counts['unfinished']:,} left out as neither ok nor error" if counts["unfinished"] else ""
-            click.echo(f"{name}: {counts['new']:,} new jobs, {counts['known']:,} already known{unfinished}")
-    bad_rows.fail_if_any()
-
-
-def _counted(runs: Iterable["Run"], update: Callable[[int, int | None], None]) -> Iterator["Run"]:
-    for count, run in enumerate(runs):
-        if count % 2000 == 0:
-            update(count, None)
-        yield run
 
 
 @click.command()

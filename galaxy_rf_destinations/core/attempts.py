@@ -18,3 +18,16 @@ class Attempt(NamedTuple):
     def wanted(self) -> Amounts:
         """What we think that the job needs."""
         return self.amounts | {"walltime": self.min_walltime} if self.min_walltime else self.amounts
+
+
+class Accounted(NamedTuple):
+    """An attempt as Slurm's accounting has it."""
+
+    scheduler_id: str
+    submitted: float | None
+    ended: float | None
+    failure: Failure | None
+    amounts: Amounts
+    seconds: float | None
+    peak_mb: float | None  # None unless Slurm sampled it often enough
+    cpu_seconds: float | None

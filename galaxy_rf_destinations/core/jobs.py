@@ -2,18 +2,20 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from itertools import filterfalse
 from typing import Any, NamedTuple
 
-from galaxy_rf_destinations.core.attempts import Attempt, Kill
+from galaxy_rf_destinations.core.attempts import Accounted, Attempt, Kill
 from galaxy_rf_destinations.core.record import attempts_in
 from galaxy_rf_destinations.core.resources import Amounts
+
+LONGEST_TEXT = 256  # the rest of a parameter's value is never read
 
 
 class Input(NamedTuple):
     name: str
     extension: str | None
     size: int | None
+    copies: int = 1  # a table gives only a count, so one input stands for many of the same size
 
 
 def distinct_inputs(inputs: Iterable[Input]) -> tuple[Input, ...]:
@@ -21,8 +23,14 @@ def distinct_inputs(inputs: Iterable[Input]) -> tuple[Input, ...]:
     listed = tuple(inputs)
     if len(listed) < 2:
         return listed
-    aliases = {(name[:-1], extension, size) for name, extension, size in listed if name[-1:] == "1"}
-    return tuple(filterfalse(aliases.__contains__, listed))
+    names = {item.name for item in listed}
+    # `input11` follows `input10`, and so is no copy of `input1`.
+    aliases = {
+        (name[:-1], extension, size, copies)
+        for name, extension, size, copies in listed
+        if name[-1:] == "1" and name[:-1] + "0" not in names
+    }
+    return tuple(item for item in listed if item not in aliases) if aliases else listed
 
 
 def tool_family(tool_id: str) -> str:
@@ -50,7 +58,7 @@ class Job:
     user_defined: bool = False
 
     def input_bytes(self) -> int:
-        return sum(item.size or 0 for item in self.inputs)
+        return sum((item.size or 0) * item.copies for item in self.inputs)
 
 
 @dataclass(slots=True)
@@ -59,15 +67,58 @@ class Run:
 
     job: Job
     state: str = "ok"
-    ended: float | None = None
+    updated: float | None = None
     destination: str | None = None
     killed_for: Kill | None = None
     metrics: Mapping[str, float] = field(default_factory=dict)  # under Galaxy's names and units
     requested: Amounts = field(default_factory=dict)
     sizing: Mapping[str, Any] = field(default_factory=dict)  # our record, from the destination's params
     copied: bool = False  # served from the job cache, or imported from another server
+    state_is_assumed: bool = False  # no source has stated it
+    in_docker: bool = False
+    resubmitted: bool = False  # by the site's own rules
+    scheduler_id: str | None = None  # of its last attempt, perhaps with a dot and its cluster
+    accounted: tuple[Accounted, ...] = ()  # in the order of their submission
+
+    @property
+    def ended(self) -> float | None:
+        # `updated` also moves when a job is touched later.
+        start = self.metrics.get("start_epoch") or self.job.created
+        ended = self.metrics.get("end_epoch") or self.updated
+        return ended or (start and start + self.metrics.get("runtime_seconds", 0))
+
+    @property
+    def sized_attempts(self) -> tuple[Attempt, ...]:
+        """As we planned them, in either mode. Galaxy itself keeps nothing of a failed attempt."""
+        return attempts_in(self.sizing) if self.sizing else ()
 
     @property
     def attempts(self) -> tuple[Attempt, ...]:
-        """Empty unless we sized the job. Galaxy itself keeps nothing of a failed attempt."""
-        return attempts_in(self.sizing) if self.sizing else ()
+        """As they really were, by our record and by Slurm's."""
+        ours = self.sized_attempts if self.sizing.get("rf_mode") == "enforce" else ()
+        submitted = [attempt for attempt in ours if attempt.failure != "rejected"]
+        if len(self.accounted) > len(submitted):
+            return tuple(Attempt("", slurms.amounts, failure=slurms.failure) for slurms in self.accounted)
+        if not self.accounted or len(self.accounted) < len(submitted):
+            return ours
+        return tuple(
+            attempt._replace(
+                amounts=attempt.amounts | slurms.amounts,
+                failure=slurms.failure if slurms.failure in ("walltime", "memory") else attempt.failure,
+            )
+            for attempt, slurms in zip(submitted, self.accounted, strict=True)
+        )
+
+    @property
+    def last_accounted(self) -> Accounted | None:
+        """None where Slurm's records stop short of the job's last attempt."""
+        if not self.accounted:
+            return None
+        last = self.accounted[-1]
+        if self.scheduler_id:
+            return last if last.scheduler_id == self.scheduler_id.partition(".")[0] else None
+        return None if last.failure and self.state == "ok" else last
+
+    @property
+    def had_trouble(self) -> bool:
+        return self.state != "ok" or self.resubmitted or len(self.sized_attempts) > 1

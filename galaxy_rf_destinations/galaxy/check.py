@@ -19,6 +19,7 @@ from galaxy_rf_destinations.galaxy.leftovers import is_twin, leftovers
 from galaxy_rf_destinations.galaxy.metrics_settings import plugins_on
 from galaxy_rf_destinations.galaxy.sizing import why_not_enforced
 from galaxy_rf_destinations.galaxy.survey import Place, places
+from galaxy_rf_destinations.galaxy.usage_sources import with_cgroup_metrics, without_cgroup_metrics
 from galaxy_rf_destinations.galaxy.wiring import RULES_MODULE, calls_our_rule
 from galaxy_rf_destinations.models import store
 from galaxy_rf_destinations.models.prediction import Prediction
@@ -26,6 +27,7 @@ from galaxy_rf_destinations.models.publishing import trained_at
 from galaxy_rf_destinations.policy.decision import decide
 from galaxy_rf_destinations.policy.planning import Dispatch
 from galaxy_rf_destinations.schedulers import slurm
+from galaxy_rf_destinations.schedulers.slurm_accounting import Accounting, accounting_settings
 
 STALE_AFTER = timedelta(days=14)
 _MOST_TOOLS_NAMED = 10
@@ -37,6 +39,7 @@ def check(config: Config, config_file: Path, job_conf: JobConf | None) -> list[F
     sized: list[tuple[Place, Environment]] = []
     if job_conf:
         findings += [*_wiring(job_conf, config, config_file), *leftovers(job_conf)]
+        accounting = accounting_settings()
         found = [place for place in places(job_conf) if not is_twin(job_conf, place.entry)]
         for place in found:
             home = _environment(place, job_conf, config)
@@ -44,7 +47,11 @@ def check(config: Config, config_file: Path, job_conf: JobConf | None) -> list[F
                 findings.append(home)
             else:
                 sized.append((place, home))
-                findings += _sized_place(place, home, job_conf, config)
+                findings += _sized_place(place, home, job_conf, config, accounting)
+        if job_conf.settings is not None and any(
+            "cgroup" in plugins_on(job_conf, place.entry.id) for place, _ in sized
+        ):
+            findings.append(with_cgroup_metrics(accounting))
         if not any(place.gets_jobs for place, _ in sized):
             findings.append(_nothing_sized(found))
     try:
@@ -133,7 +140,9 @@ def _environment(place: Place, job_conf: JobConf, config: Config) -> Environment
     return home
 
 
-def _sized_place(place: Place, home: Environment, job_conf: JobConf, config: Config) -> Iterator[Finding]:
+def _sized_place(
+    place: Place, home: Environment, job_conf: JobConf, config: Config, accounting: Accounting | None
+) -> Iterator[Finding]:
     entry = place.entry
     for why in dict.fromkeys(home.kept.values()):
         kept = " and ".join(resource for resource in RESOURCES if home.kept.get(resource) == why)
@@ -142,8 +151,7 @@ def _sized_place(place: Place, home: Environment, job_conf: JobConf, config: Con
         yield Finding("warning", f"Galaxy ignores job_mem on {place.name}", "write job_--mem")
     measurable = {"memory", "cores"}.intersection(config.resources).difference(home.kept)
     if job_conf.settings is not None and measurable and "cgroup" not in plugins_on(job_conf, entry.id):
-        problem = f"cgroup metrics are off on {place.name}, so memory and cores cannot be learned"
-        yield Finding("warning", problem, "add {type: core} and {type: cgroup} to job_metrics in galaxy.yml")
+        yield without_cgroup_metrics(place.name, accounting)
     if not place.is_tpvs:  # whose amounts differ from job to job
         plan = _plan(config, "", home)
         yield from _galaxys_walltime(job_conf, plan)

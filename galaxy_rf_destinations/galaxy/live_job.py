@@ -48,7 +48,7 @@ def read_live_job(job: Any) -> Job:
 def _input_rows(job: Any) -> Iterable[tuple[str | None, str | None, Any]]:
     if "input_datasets" in vars(job):  # already loaded
         return [
-            (link.name, holder.extension, dataset.file_size)
+            (link.name, holder.extension, _larger(dataset.file_size, dataset.total_size))
             for link in (*job.input_datasets, *job.input_library_datasets)
             if (holder := link.dataset) is not None and (dataset := holder.dataset) is not None
         ]
@@ -56,6 +56,10 @@ def _input_rows(job: Any) -> Iterable[tuple[str | None, str | None, Any]]:
     session: Any = Session.object_session(job)
     rows = session.connection().execute(galaxy_tables.INPUTS, {"ids": [job.id]}).all()
     return [row[1:] for row in rows]
+
+
+def _larger(file_size: Any, total_size: Any) -> Any:
+    return total_size if total_size and total_size > (file_size or 0) else file_size
 
 
 def declared_minimums(tool: Any) -> Amounts:

@@ -142,7 +142,7 @@ class Sandbox:
         row.tool_id, row.tool_version, row.user, row.history = job.tool_id, job.tool_version, self.user, self.history
         for name, value in job.parameters.items():
             row.add_parameter(name, orjson.dumps(value).decode())
-        for name, extension, size in job.inputs:
+        for name, extension, size, _ in job.inputs:
             row.add_input_dataset(name, self.dataset(size, extension))
         self.save(row)
         return SandboxJob(self, row)

@@ -1,6 +1,7 @@
-"""Job records from JSON Lines and from tables with a header, plain or gzipped."""
+"""Job records from JSON and from tables with a header, plain or gzipped."""
 
 import itertools
+import json
 import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -9,111 +10,140 @@ from typing import Any, TypeVar
 import orjson
 
 from galaxy_rf_destinations.core.errors import InputError
-from galaxy_rf_destinations.history.records import METRICS, Record
-from galaxy_rf_destinations.history.text_files import MAX_TITLE_LINES, open_lines, plain_name, read_table
+from galaxy_rf_destinations.history import shapes
+from galaxy_rf_destinations.history.records import Record
+from galaxy_rf_destinations.history.text_files import MAX_LINE_CHARACTERS, TableRow, open_lines, peek, read_table
 
 T = TypeVar("T")
-Row = tuple[int, Record | InputError]  # with its line number
+Row = tuple[int, Any]  # a line's number, and what starts there: a record, or an InputError
 
-# The names in Galaxy's own tables and in gxadmin's queries.
-_ALIASES = {
-    "job_id": "id",
-    "user_id": "user",
-    "slots": "galaxy_slots",
-    "memory_bytes": "memory.max_usage_in_bytes",
-    "total_filesize": "input_size",
-    "num_files": "input_count",
-}
-_FIELDS = {
-    *("id", "tool_id", "tool_version", "state", "create_time", "update_time", "user", "destination_id", "info"),
-    *("destination_params", "parameters", "inputs", "metrics", "dynamic_tool_id", "copied_from_job_id", "imported"),
-    *("input_size", "input_count", "input_extension"),
-}
+_BETWEEN_ITEMS = re.compile(r"[\s,\[\]]*")
+_MOST_IGNORED_NAMES = 50
 
 
 def read_file(path: Path, convert: Callable[[Record], T], on_bad_row: Callable[[str], None]) -> Iterator[T]:
     """Each good record of the file, converted. A bad one is reported with its line, and reading goes on."""
     with open_lines(path) as lines:
-        for line, record in _rows(lines):
-            try:
-                if isinstance(record, InputError):
-                    raise record
-                converted = convert(record)
-            except InputError as error:
-                on_bad_row(f"{path}, line {line}: {error}")
-            else:
-                yield converted
+        yield from read_records(lines, convert, lambda problem: on_bad_row(f"{path}, {problem}"), ignored=set())
 
 
-def _rows(lines: Iterator[str]) -> Iterator[Row]:
-    top = list(itertools.islice(lines, MAX_TITLE_LINES))
-    lines = itertools.chain(top, lines)
+def read_records(
+    lines: Iterator[str], convert: Callable[[Record], T], on_bad_row: Callable[[str], None], ignored: set[str]
+) -> Iterator[T]:
+    """The names of the columns that are not understood are added to `ignored`."""
+    for line, record in _rows(lines, ignored):
+        try:
+            if isinstance(record, InputError):
+                raise record
+            converted = convert(record)
+        except InputError as error:
+            on_bad_row(f"line {line}: {error}")
+        else:
+            yield converted
+
+
+def _rows(lines: Iterator[str], ignored: set[str]) -> Iterator[Row]:
+    top, lines = peek(lines)
     above_json = list(itertools.takewhile(lambda line: not line.lstrip().startswith(("{", "[")), top))
-    if not "".join(top).strip() or (above_json != top and not read_table(iter(above_json), _is_header, _column)):
-        return _json_rows((number, line) for number, line in enumerate(lines, 1) if not line.isspace())
-    table = read_table(lines, _is_header, _column)
+    if not "".join(top).strip() or (above_json != top and not _table(iter(above_json))):
+        return (_from_json(row, ignored) for row in _json_values(enumerate(lines, 1)))
+    table = _table(lines)
     if table is None:
         raise InputError(
-            "neither JSON Lines nor a table with a header that names id and tool_id "
+            "neither JSON, nor a table with a header that names id and tool_id, nor sacct's output with its header "
             "(gxadmin's csvquery and tsvquery print no header: add one, or use its query or jsonquery)"
         )
-    return ((number, row if isinstance(row, InputError) else _nest(row)) for number, row in table)
+    return _one_for_each_job(_shaped(row, ignored) for row in table)
 
 
-def _is_header(columns: list[str]) -> bool:
-    return "id" in columns and "tool_id" in columns
+def _table(lines: Iterator[str]) -> Iterator[TableRow] | None:
+    def is_header(columns: list[str]) -> bool:
+        return "id" in columns and "tool_id" in columns
+
+    return read_table(lines, is_header, shapes.column_name, shapes.NUMERIC_COLUMNS)
 
 
-def _json_rows(lines: Iterable[tuple[int, str]]) -> Iterator[Row]:
+def _json_values(lines: Iterator[tuple[int, str]]) -> Iterator[Row]:
+    """JSON Lines, or from its first line that is not whole, an array or objects spread over lines."""
+    has_whole_line = False
     for number, line in lines:
-        if line.strip() in ("{", "["):
-            raise InputError(f"line {number}: JSON spread over lines; write one job on each line, as jq -c does")
+        if line.isspace():
+            continue
         try:
             value = orjson.loads(line)
         except orjson.JSONDecodeError as error:
+            if not has_whole_line and (line.lstrip().startswith("[") or line.strip() == "{"):
+                yield from _spread_values(itertools.chain([(number, line)], lines))
+                return
             yield number, InputError(f"not valid JSON: {error.msg}")
             continue
+        has_whole_line = True
         for item in value if isinstance(value, list) else (value,):
-            if not isinstance(item, dict):
-                yield number, InputError("expected a JSON object")
-            elif _FIELDS.issuperset(item) and "input_size" not in item:
-                yield number, item
-            else:
-                yield number, _nest({_column(key): value for key, value in item.items()})
+            yield number, item
 
 
-def _column(cell: str) -> str:
-    name = cell.strip().strip('"').strip()
-    if name.lower().startswith("parameters."):
-        return "parameters." + name.partition(".")[2]
-    name = plain_name(name).removeprefix("metrics.")
-    name = _SQUASHED.get(re.sub(r"[._]", "", name), name)
-    return _ALIASES.get(name, name)
+def _spread_values(lines: Iterable[tuple[int, str]]) -> Iterator[Row]:
+    decoder, parts, size, start = json.JSONDecoder(), list[str](), 0, 0
+    tried_at = 0  # the size at which the text last proved to be no whole value yet
+    for number, line in itertools.chain(lines, [(0, "")]):
+        start = start if parts else number
+        parts.append(line)
+        size += len(line)
+        if line and ("}" not in line or size < 1.5 * tried_at):
+            continue
+        text, place = "".join(parts), 0
+        while (place := _BETWEEN_ITEMS.match(text, place).end()) < len(text):  # type: ignore[union-attr]
+            try:
+                value, end = decoder.raw_decode(text, place)
+            except (ValueError, RecursionError) as error:
+                if not line or size > MAX_LINE_CHARACTERS:
+                    where = start + text.count("\n", 0, getattr(error, "pos", place))
+                    raise InputError(f"line {where}: not valid JSON: {getattr(error, 'msg', error)}") from None
+                break
+            yield start + text.count("\n", 0, place), value
+            place = end
+        start += text.count("\n", 0, place)
+        parts = [text[place:]] if place < len(text) else []
+        size = tried_at = len(text) - place
 
 
-# For toolId, Tool ID and the like.
-_SQUASHED = {re.sub(r"[._]", "", name): name for name in (*_FIELDS, *METRICS, *_ALIASES)}
+def _from_json(row: Row, ignored: set[str]) -> Row:
+    number, item = row
+    if isinstance(item, InputError):
+        return row
+    if not isinstance(item, dict):
+        return number, InputError("expected a JSON object")
+    if shapes.FIELDS.issuperset(item) and type(item.get("inputs")) is not dict:
+        return row
+    return _shaped((number, {shapes.column_name(key): value for key, value in item.items()}), ignored)
 
 
-def _nest(flat: dict[str, Any]) -> Record | InputError:
-    """Moves the columns that stand for one metric, parameter or input to their place in a record."""
-    record = {name: value for name, value in flat.items() if name in _FIELDS}
-    metrics = {name: value for name, value in flat.items() if name in METRICS}
-    parameters = {name.partition(".")[2]: value for name, value in flat.items() if name.startswith("parameters.")}
-    for key, values in (("metrics", metrics), ("parameters", parameters)):
-        if values and isinstance(record.get(key) or {}, dict):
-            record[key] = (record.get(key) or {}) | values
-        elif values:
-            return InputError(f"it has both a {key} column and columns for single {key}; keep one kind")
-    if "inputs" not in record and any(name.startswith("input_") for name in record):
-        try:
-            count = int(float(record.get("input_count") or 1))
-            size = None if record.get("input_size") is None else float(record["input_size"]) / max(count, 1)
-        except (ValueError, TypeError, OverflowError):
-            return InputError("input_size and input_count must be plain numbers, with no unit or separators")
-        if count > 10**6:
-            return InputError(f"input_count is {count}, above the limit of a million")
-        extension = record.get("input_extension")
-        names = ["input"] if count == 1 else [f"input{number + 1}" for number in range(count)]
-        record["inputs"] = [{"name": name, "extension": extension, "size": size} for name in names]
-    return record
+def _shaped(row: TableRow, ignored: set[str]) -> Row:
+    number, flat = row
+    if isinstance(flat, InputError):
+        return row
+    if len(ignored) < _MOST_IGNORED_NAMES:
+        ignored.update(name[:40] for name in flat if name and not shapes.is_understood(name))
+    try:
+        return number, shapes.in_our_shape(flat)
+    except InputError as error:
+        return number, error
+
+
+def _one_for_each_job(rows: Iterator[Row]) -> Iterator[Row]:
+    """A query that joins a job to its inputs gives a row for each input."""
+
+    def all_but_the_inputs(row: Row) -> Any:
+        number, record = row
+        has_one_input = isinstance(record, dict) and type(record.get("inputs")) is list and len(record["inputs"]) == 1
+        return record | {"inputs": None} if has_one_input else number
+
+    for _, group in itertools.groupby(rows, all_but_the_inputs):
+        (number, record), *rest = group
+        others = [other["inputs"][0] for _, other in rest]
+        if any(other != record["inputs"][0] for other in others):  # or it is one row, repeated
+            inputs = [record["inputs"][0], *others]
+            if len({item["name"] for item in inputs}) < len(inputs):
+                inputs = [item | {"name": f"{item['name']}{place}"} for place, item in enumerate(inputs, 1)]
+            record["inputs"] = inputs
+        yield number, record

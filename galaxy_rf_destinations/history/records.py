@@ -11,7 +11,7 @@ import orjson
 
 from galaxy_rf_destinations.core.attempts import Kill
 from galaxy_rf_destinations.core.errors import InputError
-from galaxy_rf_destinations.core.jobs import Input, Job, Run, distinct_inputs
+from galaxy_rf_destinations.core.jobs import LONGEST_TEXT, Input, Job, Run, distinct_inputs
 from galaxy_rf_destinations.core.record import ours_in
 from galaxy_rf_destinations.core.resources import Amounts
 from galaxy_rf_destinations.history.dates import parse_date
@@ -19,15 +19,19 @@ from galaxy_rf_destinations.schedulers import slurm
 
 Record = Mapping[str, Any]
 
-_CGROUP_METRICS = frozenset(
+CGROUP_METRICS = frozenset(
     {
         *("memory.max_usage_in_bytes", "memory.memsw.max_usage_in_bytes", "memory.limit_in_bytes", "cpuacct.usage"),
         *("memory.oom_control.under_oom", "memory.oom_control.oom_kill"),
         *("memory.peak", "memory.max", "memory.events.oom_kill", "cpu.stat.usage_usec"),
     }
 )
-METRICS = _CGROUP_METRICS | {"runtime_seconds", "start_epoch", "end_epoch", "galaxy_slots", "galaxy_memory_mb"}
+METRICS = CGROUP_METRICS | {"runtime_seconds", "start_epoch", "end_epoch", "galaxy_slots", "galaxy_memory_mb"}
+MOST_INPUTS = 10**6
 _TRUE = ("true", "yes", "on", "y", "t", "1")  # as Galaxy reads a switch
+_SLURM_ID = re.compile(r"[0-9]{1,10}(?:\.[\w-]{1,64})?")
+_NOT_SLURM = ("local", "pulsar", "condor", "htcondor")
+_LARGE_PARAMETERS, _TOO_LARGE_PARAMETERS = 2**16, 2**18  # bytes of JSON
 _WHOLE = re.compile(r"(\d{1,18})(?:\.0+)?")
 # Phrases from Galaxy's runners and its checks of a tool's output, and from the Java runtime.
 _KILLS: dict[str, Kill] = {
@@ -58,38 +62,50 @@ def read_job(record: Record) -> Job:
     )
 
 
-def read_run(record: Record) -> Run:
+def read_compact_job(record: Record) -> Job:
+    """For jobs that are held by the thousand. Huge parameters are cut down to what a model reads of them."""
     job = read_job(record)
+    if _stored_size(job.parameters) > _LARGE_PARAMETERS:
+        job.parameters = _compact(job.parameters)
+        if _stored_size(job.parameters) > _TOO_LARGE_PARAMETERS:
+            job.parameters = {}
+    return job
+
+
+def read_run(record: Record) -> Run:
+    job = read_compact_job(record)
     metrics = {
         name: _number(value, name)
         for name, value in _nested(record, "metrics", dict).items()
         if name in METRICS and value is not None
     }
-    state = str(record.get("state") or ("ok" if metrics else "unknown")).strip().lower()
+    stated = str(record.get("state") or "").strip().lower()
+    state = stated or ("ok" if metrics else "unknown")
     params = _nested(record, "destination_params", dict)
-    sizing = ours_in(params)
-    if under_docker(params):
-        metrics = {name: value for name, value in metrics.items() if name not in _CGROUP_METRICS}
-    try:
-        orjson.dumps([job.parameters, sizing])
-    except orjson.JSONEncodeError:  # the history could not store it
-        raise InputError("parameters or destination_params nest deeper than 250 levels") from None
-    info = str(record.get("info") or "").lower() if state == "error" else ""
-    killed_for = next((kill for phrase, kill in _KILLS.items() if phrase in info), None) if info else None
-    # A job with a record of version 1 may have run under another id than its environment's.
-    stands_for = None if "rf_version" in sizing else sizing.get("rf_environment")
+    sizing = ours_in(params) if params else {}
+    if sizing and _stored_size(sizing) > _TOO_LARGE_PARAMETERS:
+        sizing = {}
+    info = str(record.get("info") or "").lower()
+    killed_for = next((kill for phrase, kill in _KILLS.items() if phrase in info), None) if state == "error" else None
+    destination = _text(record.get("destination_id"))
+    if sizing and "rf_version" not in sizing:  # such a job may have run under the id of its environment's twin
+        destination = destination.removesuffix("_rf") if destination else _text(sizing.get("rf_environment"))
     return Run(
         job=job,
         state=state,
-        ended=_ended(record, job, metrics),
-        destination=_text(stands_for or record.get("destination_id")),
-        killed_for=None if killed_for == "memory" and under_docker(params) else killed_for,
+        updated=_time(record, "update_time"),
+        destination=destination,
+        killed_for=killed_for,
         metrics=metrics,
         # Params can hold Pulsar tokens, so only the request and our own record are taken from them.
         requested=requested(params) if params else {},
         sizing=sizing,
         copied=record.get("copied_from_job_id") is not None
         or str(record.get("imported")).lower() in ("true", "t", "1"),
+        state_is_assumed=not stated,
+        in_docker=under_docker(params),
+        resubmitted="was resubmitted" in info,
+        scheduler_id=_scheduler_id(record, params),
     )
 
 
@@ -98,11 +114,29 @@ def under_docker(params: Mapping[str, Any]) -> bool:
     return "docker_enabled" in params and str(params["docker_enabled"]).strip().lower() in _TRUE
 
 
-def _ended(record: Record, job: Job, metrics: Mapping[str, float]) -> float | None:
-    # update_time also moves when a job is touched later.
-    ended = metrics.get("end_epoch") or _time(record, "update_time")
-    start = metrics.get("start_epoch") or job.created
-    return ended or (start and start + metrics.get("runtime_seconds", 0))
+def _scheduler_id(record: Record, params: Mapping[str, Any]) -> str | None:
+    external_id = record.get("job_runner_external_id")
+    if external_id is None or not (found := _SLURM_ID.fullmatch(str(_identifier(external_id)))):
+        return None
+    # A process id, or Pulsar's id for the job, looks just the same.
+    runner = str(record.get("job_runner_name") or "").lower()
+    return None if runner.startswith(_NOT_SLURM) or "private_token" in params else found[0]
+
+
+def _stored_size(value: Any) -> int:
+    try:
+        return len(orjson.dumps(value))
+    except orjson.JSONEncodeError:
+        raise InputError("parameters or destination_params nest deeper than 250 levels") from None
+
+
+def _compact(value: Any) -> Any:
+    """Of a list, only the length and the first item count."""
+    if isinstance(value, dict):
+        return {name: _compact(item) for name, item in value.items()}
+    if isinstance(value, list) and value:
+        return [_compact(value[0])] + [0] * (len(value) - 1)
+    return value[:LONGEST_TEXT] if isinstance(value, str) else value
 
 
 def requested(params: Mapping[str, Any]) -> Amounts:
@@ -118,7 +152,13 @@ def _input(item: object) -> Input:
     size = item.get("size")
     if size is not None:
         size = int(_number(size, "an input's size"))
-    return Input(str(item.get("name") or "input"), _text(item.get("extension")), None if size and size < 0 else size)
+    if "total_size" in item and item["total_size"] is not None:
+        size = max(size or 0, int(_number(item["total_size"], "an input's size")))
+    copies = item.get("copies", 1)
+    if type(copies) is not int or not 1 <= copies <= MOST_INPUTS:
+        raise InputError("an input's copies must be a whole number from 1 to a million")
+    name, extension = str(item.get("name") or "input"), _text(item.get("extension"))
+    return Input(name, extension, None if size and size < 0 else size, copies)
 
 
 def _nested(record: Record, key: str, kind: type) -> Any:

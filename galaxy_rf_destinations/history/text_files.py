@@ -5,7 +5,7 @@ import gzip
 import itertools
 import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
@@ -14,6 +14,9 @@ from galaxy_rf_destinations.core.errors import InputError
 
 MAX_LINE_CHARACTERS = 16 * 2**20
 MAX_TITLE_LINES = 30
+_PEEKED_CHARACTERS = 2**16
+_DECIMAL_COMMA = re.compile(r"-?\d+,\d+(?:[eE][-+]?\d+)?")
+_MAY_BE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
 _SEPARATORS = ",\t;|"
 _NULLS = frozenset({"", "null", "\\n", "na", "n/a", "#n/a", "nan"})
 _PSQL_DECORATION = re.compile(r"[-+]+|\(\d+ rows?\)")
@@ -42,20 +45,54 @@ def _bounded_lines(file: IO[str]) -> Iterator[str]:
         yield line
 
 
+def peek(lines: Iterator[str]) -> tuple[list[str], Iterator[str]]:
+    """The first lines that are not blank, and all the lines again."""
+    seen, top, size = [], list[str](), 0
+    for line in lines:
+        seen.append(line)
+        top += [line] if line.strip() else []
+        size += len(line)
+        if len(top) == MAX_TITLE_LINES or (top and size > _PEEKED_CHARACTERS):
+            break
+    return top, itertools.chain(seen, lines)
+
+
 def plain_name(cell: str) -> str:
     return re.sub(r"[\s-]+", "_", cell.strip().strip('"').strip().lower())
 
 
 def read_table(
-    lines: Iterator[str], is_header: Callable[[list[str]], bool], column_name: Callable[[str], str] = plain_name
+    lines: Iterator[str],
+    is_header: Callable[[list[str]], bool],
+    column_name: Callable[[str], str] = plain_name,
+    numeric_columns: Collection[str] = (),
 ) -> Iterator[TableRow] | None:
     """None if no line near the top is a header."""
     filled = ((number, line) for number, line in enumerate(lines, 1) if line.strip())
     for number, line in itertools.islice(filled, MAX_TITLE_LINES):
         for separator in _SEPARATORS:
             if is_header([column_name(cell) for cell in line.split(separator)]):
-                return _table_rows(line, lines, separator, number, column_name)
+                rows = _table_rows(line, lines, separator, number, column_name)
+                return rows if separator == "," else _with_decimal_points(rows, numeric_columns, separator == ";")
     return None
+
+
+def _with_decimal_points(rows: Iterator[TableRow], columns: Collection[str], has_commas: bool) -> Iterator[TableRow]:
+    """A spreadsheet that writes decimal commas separates its cells by semicolons, and may write 1205 as 1.205."""
+    for number, cells in rows:
+        if isinstance(cells, dict):
+            numbers = {name: cell for name, cell in cells.items() if name in columns and not cell.isdecimal()}
+            has_commas = has_commas or any(
+                _DECIMAL_COMMA.fullmatch(cell) and not _MAY_BE_THOUSANDS.fullmatch(cell) for cell in numbers.values()
+            )
+            for name, cell in numbers.items() if has_commas else ():
+                if _DECIMAL_COMMA.fullmatch(cell):
+                    cells[name] = cell.replace(",", ".")
+                elif _MAY_BE_THOUSANDS.fullmatch(cell):
+                    problem = f"{name} is {cell}, which is ambiguous in a file with decimal commas or semicolons"
+                    cells = InputError(f"{problem}; write it with a decimal comma, or without the thousands separator")
+                    break
+        yield number, cells
 
 
 def _table_rows(
@@ -68,6 +105,7 @@ def _table_rows(
         delimiter=separator,
         quoting=csv.QUOTE_NONE if " | " in header_line else csv.QUOTE_MINIMAL,
         skipinitialspace=True,
+        strict=True,
     )
     number = header_number
     try:
@@ -92,4 +130,4 @@ def _table_rows(
                     {name: cell for name, cell in zip(header, cells, strict=False) if cell.lower() not in _NULLS},
                 )
     except csv.Error as error:
-        raise InputError(f"line {number}: {error}") from None
+        raise InputError(f"line {number}: {error}; look for a stray or open quote. The rest was not read") from None

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from galaxy_rf_destinations.core.errors import InputError
-from galaxy_rf_destinations.core.jobs import Job
+from galaxy_rf_destinations.core.jobs import LONGEST_TEXT, Job
 
 # Numbers stay numbers; any other value is a category.
 Features = dict[str, float | str]
@@ -27,30 +27,31 @@ PARAMETER = "parameter "
 MAX_DEPTH = 32
 MAX_VALUES = 100_000
 _LARGEST_NUMBER = 1e30  # forests compare in float32
-_LONGEST_TEXT = 256
 _REPEAT_INDEX = re.compile(r"_\d+\|")
 
 
 def read_features(job: Job) -> Features:
     """Sizes are log(1 + bytes). A total of zero is left out: Galaxy also stores zero for a size not yet known."""
-    features: Features = {INPUT_COUNT: float(len(job.inputs)), RECENCY: 0.0}
+    features: Features = {INPUT_COUNT: 0.0, RECENCY: 0.0}
     if job.tool_version:
         features[VERSION] = job.tool_version
     _add_parameters(features, job.parameters, PARAMETER, 1)
 
     sizes: dict[str, int] = {}
     datatypes: dict[str, str] = {}
-    largest, all_known = 0, True
-    for name, extension, size in job.inputs:
+    count, largest, all_known = 0, 0, True
+    for name, extension, size, copies in job.inputs:
         slot = _slot(name)
+        count += copies
         if size is None:
             size, all_known = 0, False
         elif size > largest:
             largest = size
-        sizes[slot] = sizes.get(slot, 0) + size
+        sizes[slot] = sizes.get(slot, 0) + size * copies
         # The first in the alphabet, as the order of input rows is not defined.
         if extension and extension <= datatypes.get(slot, extension):
             datatypes[slot] = extension
+    features[INPUT_COUNT] = float(count)
     for slot, extension in datatypes.items():
         features["datatype of " + slot] = extension
     if largest and all_known:
@@ -81,12 +82,12 @@ def _add_parameters(features: Features, parameters: Mapping[str, Any], prefix: s
                 _add_parameters(features, value, name + "|", depth + 1)
         elif kind is list:
             if len(value) == 1 and isinstance(value[0], str):
-                features[name] = _scalar(value[0][:_LONGEST_TEXT])
+                features[name] = _scalar(value[0][:LONGEST_TEXT])
             features[name + "|count"] = float(len(value))
             if value and type(value[0]) is dict and "src" not in value[0]:  # a repeat
                 _add_parameters(features, value[0], name + "|", depth + 1)
         elif value != "":
-            features[name] = _scalar(str(value)[:_LONGEST_TEXT])
+            features[name] = _scalar(str(value)[:LONGEST_TEXT])
 
 
 @lru_cache(maxsize=2**15)

@@ -119,10 +119,9 @@ def choose_period(
     history: History, since: float | None = None, until: float | None = None, retrain_every: float | None = None
 ) -> Period:
     """By default the latest third of the jobs, but at most 90 days."""
-    tools = history.tools()
-    if not any(tool.last for tool in tools.values()):
+    if not (end := history.end()):
         raise InputError("the history has no jobs with a create_time, so it cannot be replayed in time order")
-    until = min(until or math.inf, max(tool.last for tool in tools.values()) + 1)
+    until = min(until or math.inf, end + 1)
     since = since or max(history.created_quantile(2 / 3, until), until - LONGEST_DEFAULT_PERIOD)
     if since >= until:
         raise InputError("the history has no jobs in that period")

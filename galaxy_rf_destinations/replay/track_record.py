@@ -31,7 +31,7 @@ class Week:
         return self.covered[resource] / self.measured[resource] if self.measured[resource] else None
 
     def count(self, run: Run) -> None:
-        attempts, need = run.attempts, Need.of(measure(run))
+        attempts, need = run.sized_attempts, Need.of(measure(run))
         self.jobs += 1
         self.retried += len(attempts) > 1
         if reason := run.sizing.get("rf_reason"):
@@ -47,10 +47,9 @@ class Week:
 def by_week(history: History) -> dict[tuple[str, str], Week]:
     """Keyed by the week's Monday and the mode, newest first."""
     weeks: defaultdict[tuple[str, str], Week] = defaultdict(Week)
-    tools = history.tools()
-    since = max((tool.last for tool in tools.values()), default=0) - 7 * WEEKS * DAY
-    for tool in tools:
-        for run in history.sized_runs(tool, since):
+    end = history.end()
+    for tool in history.tools():
+        for run in history.sized_runs(tool, end - 7 * WEEKS * DAY, end + 1):
             day = datetime.fromtimestamp(run.job.created or run.ended or 0, timezone.utc).date()
             mode = "enforce" if run.sizing.get("rf_mode") == "enforce" else "shadow"
             weeks[str(day - timedelta(days=day.weekday())), mode].count(run)

@@ -89,7 +89,9 @@ def _fit(config: Config, tool: str, ended_before: float) -> tuple[str, FittedToo
 def is_due(fitted_on: ToolHistory, now: ToolHistory, age_seconds: float, config: Config) -> bool:
     new_runs = now.runs - fitted_on.runs
     many = abs(new_runs) >= REFIT_SHARE * min(fitted_on.runs, config.training.max_runs)
-    return many or now.retried != fitted_on.retried or (now != fitted_on and age_seconds >= REFIT_SECONDS)
+    corrected = now.corrected - fitted_on.corrected >= REFIT_SHARE * min(fitted_on.runs, config.training.max_runs)
+    urgent = now.retried != fitted_on.retried or now.forgotten != fitted_on.forgotten
+    return many or corrected or urgent or (now != fitted_on and age_seconds >= REFIT_SECONDS)
 
 
 def _recipe(config: Config) -> str:

@@ -1,13 +1,14 @@
 """One tool's runs as examples to learn from: the checks that need all of its runs, and the guards against loops."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from galaxy_rf_destinations.core.jobs import Run
 from galaxy_rf_destinations.core.resources import RESOURCES, Amounts, Resource
+from galaxy_rf_destinations.core.units import UNLIMITED
 from galaxy_rf_destinations.history import labels
 from galaxy_rf_destinations.history.labels import Usage, measure
 from galaxy_rf_destinations.models.forest import Floats
@@ -17,6 +18,7 @@ KILLED_NEEDED = 1.5
 _RARE_KILLS = 0.03
 _RECENT_RUNS = 200
 _SAME_PEAK_RUNS = 3
+_LEAST_SHARED_MB = 8 * 1024  # a cgroup that has held many jobs has seen a large one
 
 
 @dataclass(frozen=True)
@@ -58,13 +60,30 @@ def _drop_runs_without_inputs(runs: Sequence[Run], usages: list[Usage]) -> bool:
 
 def _drop_shared_peaks(usages: list[Usage]) -> None:
     """A cgroup that outlives its jobs reports the same high-water mark, to the byte, for one after another."""
-    unconfined = [usage for usage in usages if usage.unconfined and "memory" in usage.used]
-    repeats = Counter(usage.used["memory"] for usage in unconfined)
-    for usage in unconfined:
-        if repeats[usage.used["memory"]] >= max(_SAME_PEAK_RUNS, 0.02 * len(unconfined)):
-            del usage.used["memory"]
-            usage.used.pop("cores", None)
-            usage.findings.append(labels.SHARED_CGROUP)
+    by_peak: dict[float, list[Usage]] = defaultdict(list)
+    for usage in usages:
+        if usage.cgroup_peak_mb and not usage.confined_mb and usage.used:
+            by_peak[usage.cgroup_peak_mb].append(usage)
+    by_kind = Counter(usage.unconfined for alike in by_peak.values() for usage in alike)
+    for peak, alike in by_peak.items():
+        if len(alike) >= max(_SAME_PEAK_RUNS, 0.02 * by_kind[alike[0].unconfined]) and _is_shared(
+            peak, alike, by_peak.keys()
+        ):
+            for usage in alike:
+                usage.used = {name: use for name, use in usage.used.items() if name == "walltime"} | usage.accounted
+                usage.needs_over.pop("memory", None)
+                usage.findings = [one for one in usage.findings if one != labels.AT_LIMIT] + [labels.SHARED_CGROUP]
+
+
+def _is_shared(peak_mb: float, usages: list[Usage], all_peaks: Iterable[float]) -> bool:
+    """Under cgroup v2 Galaxy records no limit, so the peaks themselves must tell."""
+    if any(usage.unconfined or peak_mb > 1.1 * usage.given.get("memory", UNLIMITED) for usage in usages):
+        return True
+    if any(labels.AT_LIMIT in usage.findings for usage in usages):
+        return False
+    # A tool that always needs the same still differs by a few pages from run to run.
+    has_neighbours = any(0 < abs(other - peak_mb) < 0.02 * peak_mb for other in all_peaks)
+    return not has_neighbours and peak_mb >= _LEAST_SHARED_MB
 
 
 def _usual_allocation(runs: Sequence[Run], usages: list[Usage]) -> Amounts:

@@ -12,10 +12,9 @@ from galaxy_rf_destinations.core.jobs import Job
 from galaxy_rf_destinations.models.features import PARAMETER, TOTAL_SIZE, Encoder, Features, read_features, token
 
 MAX_FEATURES = 120
-# The paper's list. `id` must be a whole word, so that `grid` and `hybrid` stay.
-_IRRELEVANT = re.compile(
-    r"^(chromInfo|job_resource|rg(?![a-z])|reference_source)|((?<![a-zA-Z])id|I[dD]|indices|identifier)$"
-)
+# The paper's list, less `reference_source`, which holds an aligner's genome.
+# `id` must be a whole word, so that `grid` and `hybrid` stay.
+_IRRELEVANT = re.compile(r"^(chromInfo|job_resource|rg(?![a-z]))|((?<![a-zA-Z])id|I[dD]|indices|identifier)$")
 
 
 def learnable_features(job: Job) -> tuple[Features, bool]:

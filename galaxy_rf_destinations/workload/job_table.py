@@ -52,17 +52,18 @@ def from_history(config: Config, since: float = -math.inf, *, predicted: bool = 
     """Cores, memory and walltime are our requests or, without models, the site's own."""
     version = store.live_version(config.data_dir) if predicted and store.live_path(config.data_dir).exists() else None
     with open_history(config.data_dir) as history:
-        counts = history.arrivals(since, math.inf)
+        until = history.end() + 1
+        counts = history.arrivals(since, until)
         jobs = sum(counts.values())
         if jobs > MOST_JOBS:
-            since = history.created_quantile(
-                1 - MOST_JOBS / sum(tool.runs for tool in history.tools().values()), math.inf
-            )
-            counts = history.arrivals(since, math.inf)
+            since = history.created_quantile(1 - MOST_JOBS / sum(tool.runs for tool in history.tools().values()), until)
+            counts = history.arrivals(since, until)
     if not counts:
         raise InputError("the history has no jobs; run galaxy-rf import first")
     config, tools = config.for_replay().changed(routing=()), sorted(counts)
-    tasks = (delayed(_rows)(config, version, tool, since) for tool in sorted(tools, key=lambda tool: -counts[tool]))
+    tasks = (
+        delayed(_rows)(config, version, tool, since, until) for tool in sorted(tools, key=lambda tool: -counts[tool])
+    )
     parts = {tool: rest for tool, *rest in in_parallel(tasks, runs=jobs)}
     rows = np.concatenate([parts[tool][0] for tool in tools])
     order = np.argsort(rows[:, 0], kind="stable")
@@ -83,12 +84,14 @@ def from_history(config: Config, since: float = -math.inf, *, predicted: bool = 
 _models = lru_cache(maxsize=1)(store.Models)
 
 
-def _rows(config: Config, version: str | None, tool: str, since: float) -> tuple[str, Floats, Counter[str]]:
+def _rows(
+    config: Config, version: str | None, tool: str, since: float, until: float
+) -> tuple[str, Floats, Counter[str]]:
     parts, homes = [], Counter[str]()
     bursts: list[int] = []
     latest: dict[str | None, tuple[float, int]] = {}  # by user: when they last submitted the tool, and in which burst
     with open_history(config.data_dir) as history:
-        remaining = history.runs(tool, since)
+        remaining = history.runs(tool, since, until)
         while runs := list(itertools.islice(remaining, _BATCH)):
             jobs = [run.job for run in runs]
             predictions = _models(config.data_dir, version).predict(jobs) if version else [Prediction()] * len(jobs)

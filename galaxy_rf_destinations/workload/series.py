@@ -64,11 +64,11 @@ def from_history(config: Config, slot_seconds: float) -> Arrivals:
     """Cores and memory are what the site gave or, where that was not recorded, the fallback."""
     fallback = DEFAULT_FALLBACK | config.fallback.amounts()
     with open_history(config.data_dir) as history:
-        last = max((tool.last for tool in history.tools().values()), default=0)
+        last = history.end()
         rows: Floats = np.fromiter(
             (
                 (run.job.created, given["cores"], given["memory"] / 1024, run.job.input_bytes() / 2**30)
-                for run in history.all_runs(since=last - (MOST_SLOTS + 2) * slot_seconds)
+                for run in history.all_runs(last - (MOST_SLOTS + 2) * slot_seconds, last + 1)
                 if run.job.created and not run.copied and (given := fallback | site_allocation(run, measure(run)))
             ),
             "4f8",

@@ -15,6 +15,7 @@ PATH = f"{Path(sys.executable).parent}:$PATH"
 # Each tool is work.py. These are our settings for it.
 TOOLS = {
     "learned": {},
+    "accounted": {},
     "unknown": {},
     "one_minute": {"walltime": "1min"},
     "one_hour": {"walltime": "1h"},
@@ -60,6 +61,7 @@ def job_conf_for(site):
             "rule": our_rule(site.config_file, "slurm"),
             "tpv": tpv_dispatcher(tpv_config_files=[str(site.directory / "tpv.yml")]),
             "extended": usual | {"metadata_strategy": "extended", "outputs_to_working_directory": True},
+            "default_metrics": usual | {"metrics": [{"type": "core"}]},
             "no_memory": on_slurm(partition="two_days", time="24:00:00"),
             "by_the_core": on_slurm(time="72:00:00", cpus_per_task=2, mem_per_cpu=3900),
             "brief": on_slurm(time="0:01:00", mem=32768),

@@ -1,11 +1,13 @@
 """Importing from a real PostgreSQL that holds Galaxy's own schema."""
 
+from datetime import datetime
+
 import pytest
 from in_process_galaxy import Galaxy
 from sqlalchemy import text
 
 from galaxy_rf_destinations.core.errors import InputError
-from galaxy_rf_destinations.history import database
+from galaxy_rf_destinations.history import database, paging
 
 
 @pytest.fixture(scope="module")
@@ -19,22 +21,49 @@ def url(postgresql, tmp_path_factory):
 
 
 def test_a_dropped_connection_loses_and_doubles_nothing(site, postgresql, url, mocker):
-    read_run = database.read_run
+    read_run = paging.read_run
 
-    def drop_the_connection_at_job_15(record):
-        if record["id"] == 15:
+    def drop_the_connection_at_job_35(record):
+        if record["id"] == 35:
             postgresql.sql(
                 "postgres", "select pg_terminate_backend(pid) from pg_stat_activity where datname = 'history'"
             )
         return read_run(record)
 
-    mocker.patch.object(database, "PAGE", 10)
-    mocker.patch.object(database, "read_run", drop_the_connection_at_job_15)
+    mocker.patch.object(paging, "PAGE", 10)
+    mocker.patch.object(paging, "read_run", drop_the_connection_at_job_35)
     assert site.run("import", url, exit_code=1).stderr.startswith("Error: postgresql://")
     mocker.stopall()
+    assert sorted(run.job.id for run in site.stored()) == list(range(31, 51))
     assert "30 new jobs, 20 already known" in site.run("import", url).stdout
 
 
 def test_our_connection_cannot_write(url):
     with pytest.raises(InputError, match="read-only"), database.connect(database.database_url(url)) as connection:
         connection.execute(text("delete from job"))
+
+
+def test_no_query_scans_a_large_table(postgresql, tmp_path):
+    url = postgresql.new_database("large")
+    Galaxy(tmp_path, url).app.model.engine.dispose()
+    moment, each = "timestamp '2020-01-01' + n * interval '1 minute'", "from generate_series(1, 200000) n"
+    postgresql.sql("large", f"""
+        set session_replication_role = replica;
+        insert into job (id, tool_id, state, create_time, update_time)
+            select n, 'tool', 'ok', {moment}, {moment} {each};
+        insert into job_parameter (job_id, name, value) select n, 'a', '1' {each}, generate_series(1, 3);
+        insert into job_metric_numeric (job_id, metric_name) select n, 'runtime_seconds' {each}, generate_series(1, 3);
+        insert into dataset (id) select n {each};
+        insert into history_dataset_association (id, dataset_id, validated_state) select n, n, 'unknown' {each};
+        insert into job_to_input_dataset (job_id, dataset_id) select n, n {each};
+        analyze;
+    """)  # fmt: skip
+    pages = [paging.older_than(100_000), paging.updated_after(datetime(2020, 3, 1), 7)]
+    # These tables are a five-hundredth of the largest sites', so the page is small too.
+    children = [query.params(ids=list(range(1000, 1020))) for query in database.CHILDREN]
+    with database.connect(database.database_url(url)) as connection:
+        for query in pages + children:
+            statement = query.compile(connection, compile_kwargs={"literal_binds": True})
+            plan = connection.exec_driver_sql(f"explain {statement}").scalars().all()
+            assert any("Index" in step for step in plan)
+            assert not [step for step in plan if "Seq Scan" in step and "library" not in step], plan
