@@ -5,14 +5,18 @@ import shutil
 import subprocess
 import sys
 import time
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
+import orjson
 import pytest
+from fastapi.testclient import TestClient
 from sites import GB, MAPPER, Site, record
 
+from galaxy_rf_destinations.service.app import create_app
 from galaxy_rf_destinations.synthetic import synthetic_history
 
 PROGRAMS = Path(sys.executable).parent
@@ -104,6 +108,26 @@ def test_size_and_nesting_limits(served, path, body, code):
     reply = served[1].post(f"/v1/{path}", content=body(), headers={"content-type": "application/json"})
     assert reply.status_code == code
     assert len(reply.content) < 1000
+
+
+@pytest.mark.parametrize(
+    ("body", "where"),
+    [
+        ([{"tool_id": "a", "inputs": [1] * 1900}] * 1000, "body.0.inputs.0"),
+        ([{"tool_id": "a", "inputs": [{}] * 100_000}] * 13 + [1], "body.13"),
+    ],
+)
+def test_an_invalid_batch_costs_little_memory_and_names_its_first_fault(site, body, where):
+    with TestClient(create_app(site.config_file), base_url="http://localhost") as client:
+        content = orjson.dumps(body)
+        tracemalloc.start()
+        try:
+            reply = client.post("/v1/estimates", content=content, headers={"content-type": "application/json"})
+            peak = tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+    assert peak < 300 * 2**20
+    assert (reply.status_code, re.findall(r"body[.\w]*", reply.text)) == (422, [where])
 
 
 def test_schemathesis(served):

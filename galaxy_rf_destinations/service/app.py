@@ -3,9 +3,9 @@
 from collections import Counter as Tally
 from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from fastapi import APIRouter, Body, Depends, FastAPI, Request
+from fastapi import APIRouter, Depends, FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, PlainTextResponse
 from fastapi.security import HTTPBearer
@@ -15,7 +15,7 @@ from galaxy_rf_destinations.models.live import LiveSite
 from galaxy_rf_destinations.models.publishing import trained_at
 from galaxy_rf_destinations.policy.decision import decide
 from galaxy_rf_destinations.service.guard import guarded_route
-from galaxy_rf_destinations.service.schemas import MAX_BATCH, Estimate, Health, Job, Problem
+from galaxy_rf_destinations.service.schemas import Batch, Estimate, Health, Job, Problem
 
 _REFUSALS = {401: "No valid token", 403: "Not sent to localhost", 413: "Too large", 422: "Not a valid job"}
 
@@ -47,7 +47,7 @@ def create_app(config_file: Path, token: str | None = None) -> FastAPI:
         return estimated([job])[0]
 
     @routes.post("/v1/estimates")
-    def estimates(jobs: Annotated[list[Job], Body(max_length=MAX_BATCH)]) -> list[Estimate]:
+    def estimates(jobs: Batch) -> list[Estimate]:
         """The same for a batch, in its order."""
         return estimated(jobs)
 

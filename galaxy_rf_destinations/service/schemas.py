@@ -3,6 +3,7 @@
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
+from pydantic.dataclasses import dataclass
 
 from galaxy_rf_destinations.core import jobs
 from galaxy_rf_destinations.core.resources import RESOURCES, Resource
@@ -22,7 +23,9 @@ def _whole(value: object) -> object:
 Whole = Annotated[int, Field(strict=True, ge=0, le=2**53), BeforeValidator(_whole)]
 
 
-class Input(BaseModel):
+# A body can hold a million of these, and a BaseModel is several times as large.
+@dataclass(slots=True)
+class Input:
     name: Text = "input"
     extension: Text | None = None
     size: Whole | None = Field(None, description="Bytes. If unknown, the job gets the fallback.")
@@ -41,7 +44,7 @@ class Job(BaseModel):
     user: Whole | Text | None = Field(None, description="The user's id in the Galaxy whose history was imported.")
     dynamic_tool_id: Whole | None = Field(None, description="Set for a user-defined tool, which gets the fallback.")
     parameters: dict[str, Any] | None = Field(None, description=f"As Galaxy stores them, at most {MAX_DEPTH} levels.")
-    inputs: Annotated[list[Input], Field(max_length=100_000)] | None = None
+    inputs: Annotated[list[Input], Field(max_length=100_000, fail_fast=True)] | None = None
 
     @field_validator("parameters")
     @classmethod
@@ -65,6 +68,10 @@ class Job(BaseModel):
             ),
             user_defined=self.dynamic_tool_id is not None,
         )
+
+
+# Without fail_fast a list keeps an error for each bad item, at a thousand times the item's size.
+Batch = Annotated[list[Job], Field(max_length=MAX_BATCH, fail_fast=True)]
 
 
 class Range(BaseModel):
