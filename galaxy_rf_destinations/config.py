@@ -163,6 +163,7 @@ class ToolSettings:
 
 class Config(Bounded):
     data_dir: Path
+    galaxy_user: str | None = None
     mode: Mode = "enforce"
     enforce_share: Share = 1.0
     resources: Sized = RESOURCES

@@ -1,5 +1,6 @@
 """import and train: the two commands for cron."""
 
+import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -59,16 +60,19 @@ def _counted(runs: Iterable["Run"], update: Callable[[int, int | None], None]) -
 @click.command()
 @config_option
 @click.option("--full", is_flag=True, help="Refit every tool, not only those whose history has moved on.")
+@click.option("--lift-hold", is_flag=True, help="Make the new run live, even after a rollback.")
 @click.option("--workers", "processes", type=click.IntRange(1), help="Processes to use.  [default: one for each core]")
 @click.option("--dask", metavar="ADDRESS", help="Fit on the workers of this Dask scheduler.")
 @click.option("--verbose", "-v", is_flag=True, help="List every tool.")
-def train(config_file: Path, full: bool, processes: int | None, dask: str | None, verbose: bool) -> None:
+def train(
+    config_file: Path, full: bool, lift_hold: bool, processes: int | None, dask: str | None, verbose: bool
+) -> None:
     """Fit models to the history, and publish them to running handlers."""
     from galaxy_rf_destinations.training import run
 
     config = load(config_file)
     with workers(processes or -1, dask), progress("Fitting tools") as update:
-        result = run.train(config, full=full, on_progress=update)
+        result = run.train(config, config_file, full=full, lift_hold=lift_hold, on_progress=update)
     _summarise(result, verbose)
 
 
@@ -93,4 +97,15 @@ def _summarise(result: "TrainingRun", verbose: bool) -> None:
         print_table("Label checks", ["Finding", "Runs"], findings.most_common())
     if result.borrowed:
         click.echo(f"\nBorrowed the memory models of {result.borrowed:,} tools.")
-    click.echo(f"\nPublished {result.version}; refitted {result.refitted:,} of {len(summaries):,} tools.")
+    click.echo(f"\n{_who_can_read(result.readers)}")
+    done = "Stored" if result.held else "Published"
+    click.echo(f"{done} {result.version}; refitted {result.refitted:,} of {len(summaries):,} tools.")
+    if result.held:
+        click.echo(f"It is not live, as a rollback holds. To lift the hold: galaxy-rf models --use {result.version}")
+
+
+def _who_can_read(readers: tuple[int, ...]) -> str:
+    from galaxy_rf_destinations.models.access import account_name
+
+    names = " and ".join(map(account_name, dict.fromkeys((0, os.geteuid(), *readers))))
+    return f"Only {names} can read the models. If Galaxy runs as another account, set galaxy_user and train again."

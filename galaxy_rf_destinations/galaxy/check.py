@@ -17,12 +17,13 @@ from galaxy_rf_destinations.galaxy.findings import Finding
 from galaxy_rf_destinations.galaxy.job_conf import JobConf
 from galaxy_rf_destinations.galaxy.leftovers import is_twin, leftovers
 from galaxy_rf_destinations.galaxy.metrics_settings import plugins_on
+from galaxy_rf_destinations.galaxy.model_access import unreadable_models
 from galaxy_rf_destinations.galaxy.sizing import why_not_enforced
 from galaxy_rf_destinations.galaxy.survey import Place, places
 from galaxy_rf_destinations.galaxy.wiring import RULES_MODULE, calls_our_rule
 from galaxy_rf_destinations.models import store
 from galaxy_rf_destinations.models.prediction import Prediction
-from galaxy_rf_destinations.models.publishing import trained_at
+from galaxy_rf_destinations.models.publishing import is_held, trained_at
 from galaxy_rf_destinations.policy.decision import decide
 from galaxy_rf_destinations.policy.planning import Dispatch
 from galaxy_rf_destinations.schedulers import slurm
@@ -30,6 +31,7 @@ from galaxy_rf_destinations.schedulers import slurm
 STALE_AFTER = timedelta(days=14)
 _MOST_TOOLS_NAMED = 10
 _SBATCH_SECONDS = 30
+_LIFT_HOLD = "run galaxy-rf train --lift-hold"
 
 
 def check(config: Config, config_file: Path, job_conf: JobConf | None) -> list[Finding]:
@@ -47,9 +49,12 @@ def check(config: Config, config_file: Path, job_conf: JobConf | None) -> list[F
                 findings += _sized_place(place, home, job_conf, config)
         if not any(place.gets_jobs for place, _ in sized):
             findings.append(_nothing_sized(found))
+    if is_held(config.data_dir):
+        findings.append(Finding("note", "a rollback is held, so train changes no request", _LIFT_HOLD))
     try:
         models = store.Models(config.data_dir)
         models.load_all()
+        findings += unreadable_models(config, config_file, job_conf, models.version)
     except InputError as error:
         problem, _, fix = str(error).rpartition("; ")
         findings.append(Finding("error", problem, fix))
@@ -187,7 +192,8 @@ def _test_submission(place: Place, plan: Plan) -> Iterator[Finding]:
 
 def _models(config: Config, models: store.Models) -> Iterator[Finding]:
     if (age := datetime.now(timezone.utc) - trained_at(models.version)) > STALE_AFTER:
-        yield Finding("warning", f"the live models are {age.days} days old", "run import and train every night")
+        fix = _LIFT_HOLD if is_held(config.data_dir) else "run import and train every night"
+        yield Finding("warning", f"the live models are {age.days} days old", fix)
     has_estimate = any(
         (model := models.tool(tool)) and model.estimators.keys() & config.for_tool(tool).resources
         for tool in models.files

@@ -103,7 +103,7 @@ def _scalar(text: str) -> float | str:
 
 @lru_cache(maxsize=2**15)
 def token(value: float | str) -> str:
-    """Stands for a value or a user in a model, so that models hold nobody's text."""
+    """Stands for a value or a user in a model, so that models hold nobody's text. It can be guessed."""
     return format(zlib.crc32(str(value).encode(errors="replace")), "x")
 
 

@@ -13,7 +13,8 @@ from filelock import FileLock, Timeout
 
 from galaxy_rf_destinations.core.directories import make_public_directory
 from galaxy_rf_destinations.core.errors import InputError
-from galaxy_rf_destinations.models import store
+from galaxy_rf_destinations.models import access, store
+from galaxy_rf_destinations.models.access import Readers
 
 
 @contextmanager
@@ -26,7 +27,8 @@ def sole_writer(data_dir: Path) -> Iterator[None]:
         raise InputError(f"another galaxy-rf is writing models to {data_dir}; try again when it has ended") from None
 
 
-def write_atomically(path: Path, data: bytes) -> None:
+def write_atomically(path: Path, data: bytes, readers: Readers | None = None) -> None:
+    """Without `readers`, anyone may read it."""
     make_public_directory(path.parent)
     descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=".partial-")
     partial = Path(name)
@@ -34,8 +36,11 @@ def write_atomically(path: Path, data: bytes) -> None:
         with os.fdopen(descriptor, "wb") as file:
             file.write(data)
             file.flush()
+            if readers is None:
+                os.fchmod(descriptor, 0o644)
+            else:
+                access.restrict(descriptor, readers)
             os.fsync(descriptor)
-        partial.chmod(0o644)
         partial.replace(path)
     except OSError as error:  # a full disk's error names no file
         raise InputError(f"cannot write {path}: {error.strerror}") from None
@@ -43,18 +48,35 @@ def write_atomically(path: Path, data: bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
-def write_file(data_dir: Path, data: bytes) -> str:
+def write_file(data_dir: Path, data: bytes, readers: Readers = ()) -> str:
     name = store.digest(data)
-    write_atomically(store.file_path(data_dir, name), data)
+    write_atomically(store.file_path(data_dir, name), data, readers)
     return name
 
 
-def publish(data_dir: Path, manifest: dict[str, Any]) -> str:
+def publish(data_dir: Path, manifest: dict[str, Any], readers: Readers = ()) -> str:
+    """Stores a run, and makes it live unless another is held."""
     data = orjson.dumps({"format_version": store.FORMAT_VERSION, **manifest})
     version = f"{datetime.now(timezone.utc):%Y%m%dT%H%M%S.%f}"[:-3] + f"Z-{store.digest(data)[:8]}"
-    write_atomically(store.manifest_path(data_dir, version), data)
-    make_live(data_dir, version)
+    write_atomically(store.manifest_path(data_dir, version), data, readers)
+    if not is_held(data_dir):
+        make_live(data_dir, version)
     return version
+
+
+def restrict_all(data_dir: Path, readers: Readers) -> None:
+    files = store.file_path(data_dir, "any").parent.glob("*.npz")
+    for path in (*files, *(store.manifest_path(data_dir, version) for version in versions(data_dir))):
+        access.restrict_stored(path, readers)
+
+
+def is_held(data_dir: Path) -> bool:
+    return store.hold_path(data_dir).exists()
+
+
+def lift_hold(data_dir: Path, version: str) -> None:
+    make_live(data_dir, version)
+    store.hold_path(data_dir).unlink(missing_ok=True)
 
 
 def make_live(data_dir: Path, version: str) -> None:
@@ -73,8 +95,13 @@ def trained_at(version: str) -> datetime:
 
 def prune(data_dir: Path, keep: int) -> None:
     """Removes all but the last `keep` runs and the live one, and whatever killed runs left behind."""
+    try:
+        live = store.live_version(data_dir)
+        store.read_manifest(data_dir, live)
+    except InputError:  # handlers may still be using a held run, and we cannot tell which files are its
+        return
     known, needed = versions(data_dir), set()
-    kept = {*known[-keep:], store.live_version(data_dir)}
+    kept = {*known[-keep:], live}
     for version in known:
         if version not in kept:
             store.manifest_path(data_dir, version).unlink()
@@ -89,8 +116,8 @@ def prune(data_dir: Path, keep: int) -> None:
             path.unlink()
 
 
-def roll_back(data_dir: Path, version: str | None) -> str:
-    """To `version`, or else to the run before the live one. A damaged run is refused."""
+def roll_back(data_dir: Path, version: str | None, readers: Readers | None = None) -> str:
+    """To `version`, or else to the run before the live one. Any but the newest is held. A damaged run is refused."""
     with sole_writer(data_dir):
         known = versions(data_dir)
         if version is None:
@@ -101,7 +128,13 @@ def roll_back(data_dir: Path, version: str | None) -> str:
         if version not in known:
             raise InputError(f"there is no training run {version}; galaxy-rf models lists them")
         store.Models(data_dir, version).load_all()
-        make_live(data_dir, version)
+        if readers is not None:
+            restrict_all(data_dir, readers)
+        if version == known[-1]:
+            lift_hold(data_dir, version)
+        else:
+            write_atomically(store.hold_path(data_dir), b"")  # first, so that an older run is never live unheld
+            make_live(data_dir, version)
     return version
 
 
@@ -115,7 +148,8 @@ def describe(data_dir: Path) -> list[tuple[str, str, int]]:
             raise
     for version in reversed(known):
         try:
-            rows.append((version, "live" if version == live else "", len(store.Models(data_dir, version).files)))
+            state, tools = "live" if version == live else "", len(store.Models(data_dir, version).files)
         except InputError:
-            rows.append((version, "unusable", 0))
+            state, tools = "unusable", 0
+        rows.append((version, f"{state}, held" if version == live and is_held(data_dir) else state, tools))
     return rows

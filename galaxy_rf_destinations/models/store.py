@@ -1,10 +1,11 @@
 """Reading trained models.
 
     models/live                 the version in use
+    models/hold                 while it exists, training leaves that version in use
     models/runs/VERSION.json    what one training run is made of
     models/files/DIGEST.npz     one tool's model, or the calibration
 
-Every name but `live` carries a digest of its content, so damage is noticed and a run never changes.
+Every name in runs/ and files/ carries a digest of its content, so damage is noticed and a run never changes.
 """
 
 import hashlib
@@ -32,6 +33,7 @@ VERSION_NAME = re.compile(r"\d{8}T\d{6}\.\d{3}Z-([0-9a-f]{8})")
 NO_MODEL = "the tool has too little history for a model"
 NO_MODELS = "there are no usable models"
 UNREADABLE = "the tool's model cannot be read"
+_NOT_A_READER = "only galaxy_user may read the models: act as that account, or set it and run galaxy-rf train"
 
 
 def digest(data: bytes) -> str:
@@ -40,6 +42,10 @@ def digest(data: bytes) -> str:
 
 def live_path(data_dir: Path) -> Path:
     return data_dir / "models" / "live"
+
+
+def hold_path(data_dir: Path) -> Path:
+    return data_dir / "models" / "hold"
 
 
 def manifest_path(data_dir: Path, version: str) -> Path:
@@ -84,7 +90,7 @@ def unpacking(data_dir: Path, name: str) -> Iterator[Packed]:
 
 
 @contextmanager
-def reading(path: Path, fix: str = "run galaxy-rf train") -> Iterator[bytes]:
+def reading(path: Path, fix: str | None = None) -> Iterator[bytes]:
     try:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode) or status.st_size > MAX_FILE_BYTES:
@@ -92,7 +98,8 @@ def reading(path: Path, fix: str = "run galaxy-rf train") -> Iterator[bytes]:
         yield path.read_bytes()
     except Exception as error:  # a foreign file can fail in any way
         cause = error.strerror if isinstance(error, OSError) and error.strerror else error
-        raise InputError(f"{path} is unusable ({cause}); {fix}") from None
+        usual_fix = _NOT_A_READER if isinstance(error, PermissionError) else "run galaxy-rf train"
+        raise InputError(f"{path} is unusable ({cause}); {fix or usual_fix}") from None
 
 
 class Models:

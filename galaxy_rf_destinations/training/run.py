@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import version as installed_version
+from pathlib import Path
 from typing import Any
 
 from joblib import delayed
@@ -15,7 +16,7 @@ from galaxy_rf_destinations.core.errors import InputError
 from galaxy_rf_destinations.core.resources import Resource
 from galaxy_rf_destinations.core.units import DAY
 from galaxy_rf_destinations.history.store import ToolHistory, open_history
-from galaxy_rf_destinations.models import publishing, store
+from galaxy_rf_destinations.models import access, publishing, store
 from galaxy_rf_destinations.models.model import BORROWED
 from galaxy_rf_destinations.models.packing import pack
 from galaxy_rf_destinations.training.calibration import calibrate_tools
@@ -35,13 +36,28 @@ class TrainingRun:
     summaries: dict[str, Summary]
     refitted: int
     borrowed: int
+    held: bool  # so this run is not live
+    readers: access.Readers
 
 
-def train(config: Config, *, full: bool = False, on_progress: Progress = lambda done, total: None) -> TrainingRun:
-    """Fits on the joblib backend in force."""
+def train(
+    config: Config,
+    config_file: Path | None = None,
+    *,
+    full: bool = False,
+    lift_hold: bool = False,
+    on_progress: Progress = lambda done, total: None,
+) -> TrainingRun:
+    """Fits on the joblib backend in force. The owner of `config_file` may be Galaxy's user."""
     data_dir, recipe = config.data_dir, _recipe(config)
     lent = read_lent(config.borrow_memory_from) if config.borrow_memory_from else None
     with open_history(data_dir, create=bool(lent)) as history, publishing.sole_writer(data_dir):
+        readers = access.readers(config, config_file)
+        publishing.restrict_all(data_dir, readers)
+
+        def write(value: object) -> str:
+            return publishing.write_file(data_dir, pack(value), readers)
+
         tools = history.tools()
         if not tools and not lent:
             raise InputError(f"the history in {data_dir} has no finished jobs; run galaxy-rf import first")
@@ -50,8 +66,8 @@ def train(config: Config, *, full: bool = False, on_progress: Progress = lambda 
         for done, (tool, fitted) in enumerate(fit_tools(config, {tool: tools[tool] for tool in stale}), 1):
             trials[tool] = fitted.trials
             entries[tool] = {
-                "model": fitted.model and publishing.write_file(data_dir, pack(fitted.model)),
-                "trials": publishing.write_file(data_dir, pack(fitted.trials)) if fitted.trials else None,
+                "model": fitted.model and write(fitted.model),
+                "trials": write(fitted.trials) if fitted.trials else None,
                 "recipe": recipe,
                 "history": tools[tool]._asdict(),
                 "fitted_at": round(time.time()),
@@ -63,12 +79,16 @@ def train(config: Config, *, full: bool = False, on_progress: Progress = lambda 
             calibrations[BORROWED] = lent.calibration
             for tool, model in lent.tools.items():
                 if tool not in entries or entries[tool]["summary"]["skipped"].get("memory", SATURATED) != SATURATED:
-                    borrowed[tool] = publishing.write_file(data_dir, pack(model))
-        calibration = publishing.write_file(data_dir, pack(calibrations))
+                    borrowed[tool] = write(model)
+        calibration = write(calibrations)
         manifest = {"calibration": calibration, "tools": dict(sorted(entries.items())), "borrowed": borrowed}
-        version = publishing.publish(data_dir, manifest)
+        version = publishing.publish(data_dir, manifest, readers)
+        if lift_hold:
+            publishing.lift_hold(data_dir, version)
+        held = publishing.is_held(data_dir)
         publishing.prune(data_dir, config.training.keep_runs)
-    return TrainingRun(version, {tool: entry["summary"] for tool, entry in entries.items()}, len(stale), len(borrowed))
+    summaries = {tool: entry["summary"] for tool, entry in entries.items()}
+    return TrainingRun(version, summaries, len(stale), len(borrowed), held, readers)
 
 
 def fit_tools(
@@ -102,11 +122,11 @@ def _recipe(config: Config) -> str:
 def _still_good(
     config: Config, recipe: str, tools: Mapping[str, ToolHistory]
 ) -> tuple[dict[str, dict[str, Any]], dict[str, dict[Resource, Trials]]]:
-    """The live run's tools that need no refit and whose files are whole."""
+    """The newest run's tools that need no refit and whose files are whole."""
     data_dir, entries, trials = config.data_dir, {}, {}
     try:
-        previous = store.read_manifest(data_dir, store.live_version(data_dir))["tools"]
-    except InputError:
+        previous = store.read_manifest(data_dir, publishing.versions(data_dir)[-1])["tools"]
+    except (IndexError, InputError):
         return {}, {}
     for tool, entry in previous.items():
         age = time.time() - entry["fitted_at"]
