@@ -3,6 +3,8 @@
 
 # History and models. Galaxy's user needs to read only the models.
 data_dir: /srv/galaxy/rf
+# The account that runs Galaxy, which train lets read the models. By default it is inferred from who owns the files.
+galaxy_user: null
 
 # shadow records each request in the job's destination params, and changes nothing.
 mode: enforce

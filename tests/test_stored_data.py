@@ -38,11 +38,15 @@ def test_a_released_format_opens_whole(site, archive):
     site.run("train")
 
 
-def test_training_closes_the_models_that_format_1_left_open(site):
+@pytest.mark.parametrize("by_training", [True, False])
+def test_a_writer_closes_the_models_that_format_1_left_open(site, by_training):
     with tarfile.open(Path(__file__).parent / "stored/format-1.tar.gz") as files:
         files.extractall(site.directory, filter="data")
     old = store.live_version(site.data_dir)
-    site.run("train")
+    if by_training:
+        site.run("train")
+    else:
+        publishing.roll_back(site.data_dir, old, readers=())
     store.Models(site.data_dir, old).load_all()
     files = [path for path in (site.data_dir / "models").rglob("*.*") if path.is_file()]
     assert {path.stat().st_mode & 0o777 for path in files} == {0o600}

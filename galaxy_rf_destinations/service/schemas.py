@@ -28,7 +28,7 @@ Whole = Annotated[int, Field(strict=True, ge=0, le=2**53), BeforeValidator(_whol
 class Input:
     name: Text = "input"
     extension: Text | None = None
-    size: Whole | None = Field(None, description="Bytes. If unknown, the job gets the fallback.")
+    size: Whole | None = Field(default=None, description="Bytes. If unknown, the job gets the fallback.")
 
 
 class Job(BaseModel):
