@@ -104,11 +104,14 @@ def check(config_file: Path, job_conf: Path | None, galaxy_config: Path | None, 
 @click.option("--use", "version", metavar="VERSION", help="Make this run live.")
 def models(config_file: Path, rollback: bool, version: str | None) -> None:
     """List the training runs, or go back to an earlier one. Handlers follow within a second."""
-    from galaxy_rf_destinations.models import publishing
+    from galaxy_rf_destinations.models import access, publishing
 
-    data_dir = load(config_file).data_dir
+    config = load(config_file)
+    data_dir = config.data_dir
     if rollback or version:
-        click.echo(f"{publishing.roll_back(data_dir, version)} is live, until the next galaxy-rf train.")
+        live = publishing.roll_back(data_dir, version, access.readers(config, config_file))
+        held = ", and held until you choose the newest run or run galaxy-rf train --lift-hold"
+        click.echo(f"{live} is live{held if publishing.is_held(data_dir) else ''}.")
     print_table(
         "Training runs", ["Version", "State", "Tools with models"], publishing.describe(data_dir), text_columns=2
     )

@@ -61,7 +61,7 @@ def _summarise(result: "TrainingRun", verbose: bool) -> None:
 
 
 def _who_can_read(readers: tuple[int, ...]) -> str:
-    from galaxy_rf_destinations.models.access import account_name
+    from galaxy_rf_destinations.core.directories import account_name
 
     names = " and ".join(map(account_name, dict.fromkeys((0, os.geteuid(), *readers))))
     return f"Only {names} can read the models. If Galaxy runs as another account, set galaxy_user and train again."

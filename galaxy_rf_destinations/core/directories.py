@@ -1,3 +1,4 @@
+import pwd
 from pathlib import Path
 
 
@@ -7,3 +8,10 @@ def make_public_directory(path: Path) -> None:
         make_public_directory(path.parent)
         path.mkdir(exist_ok=True)
         path.chmod(0o755)
+
+
+def account_name(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return str(uid)

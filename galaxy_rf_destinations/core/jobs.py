@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import filterfalse
 from typing import Any, NamedTuple
 
 from galaxy_rf_destinations.core.attempts import Accounted, Attempt, Kill
@@ -23,16 +25,16 @@ def distinct_inputs(inputs: Iterable[Input]) -> tuple[Input, ...]:
     listed = tuple(inputs)
     if len(listed) < 2:
         return listed
+    firsts = [item for item in listed if item.name[-1:] == "1"]
+    if not firsts:
+        return listed
     names = {item.name for item in listed}
     # `input11` follows `input10`, and so is no copy of `input1`.
-    aliases = {
-        (name[:-1], extension, size, copies)
-        for name, extension, size, copies in listed
-        if name[-1:] == "1" and name[:-1] + "0" not in names
-    }
-    return tuple(item for item in listed if item not in aliases) if aliases else listed
+    aliases = {(first.name[:-1], *first[1:]) for first in firsts if first.name[:-1] + "0" not in names}
+    return tuple(filterfalse(aliases.__contains__, listed))
 
 
+@lru_cache(maxsize=2**14)
 def tool_family(tool_id: str) -> str:
     """The id without its version. Only Tool Shed ids carry one."""
     _, shed, path = tool_id.partition("/repos/")

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from galaxy_rf_destinations.config import Config
+from galaxy_rf_destinations.core.directories import account_name
 from galaxy_rf_destinations.galaxy.findings import Finding
 from galaxy_rf_destinations.galaxy.job_conf import JobConf
 from galaxy_rf_destinations.models import access, store
@@ -19,9 +20,9 @@ def unreadable_models(config: Config, config_file: Path, job_conf: JobConf | Non
     fix = "set galaxy_user to the account that runs Galaxy, and run galaxy-rf train"
     for uid in readers:
         if not access.can_read(uid, manifest):
-            yield Finding("error", f"{access.account_name(uid)} cannot read the models, so no job would be sized", fix)
+            yield Finding("error", f"{account_name(uid)} cannot read the models, so no job would be sized", fix)
     if not readers and os.geteuid() == 0 and not manifest.stat().st_mode & 0o044:
-        owner = access.account_name(manifest.stat().st_uid)
+        owner = account_name(manifest.stat().st_uid)
         yield Finding("note", f"only {owner} can read the models; if Galaxy runs as another account, set galaxy_user")
 
 

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
-from datetime import datetime, timezone
+from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
@@ -32,6 +32,8 @@ _TRUE = ("true", "yes", "on", "y", "t", "1")  # as Galaxy reads a switch
 _SLURM_ID = re.compile(r"[0-9]{1,10}(?:\.[\w-]{1,64})?")
 _NOT_SLURM = ("local", "pulsar", "condor", "htcondor")
 _LARGE_PARAMETERS, _TOO_LARGE_PARAMETERS = 2**16, 2**18  # bytes of JSON
+_NUMBER_TYPES = frozenset({int, float, str, Decimal})
+_EPOCH = datetime(1970, 1, 1)
 _WHOLE = re.compile(r"(\d{1,18})(?:\.0+)?")
 # Phrases from Galaxy's runners and its checks of a tool's output, and from the Java runtime.
 _KILLS: dict[str, Kill] = {
@@ -65,7 +67,7 @@ def read_job(record: Record) -> Job:
 def read_compact_job(record: Record) -> Job:
     """For jobs that are held by the thousand. Huge parameters are cut down to what a model reads of them."""
     job = read_job(record)
-    if _stored_size(job.parameters) > _LARGE_PARAMETERS:
+    if job.parameters and _stored_size(job.parameters) > _LARGE_PARAMETERS:
         job.parameters = _compact(job.parameters)
         if _stored_size(job.parameters) > _TOO_LARGE_PARAMETERS:
             job.parameters = {}
@@ -152,7 +154,7 @@ def _input(item: object) -> Input:
     size = item.get("size")
     if size is not None:
         size = int(_number(size, "an input's size"))
-    if "total_size" in item and item["total_size"] is not None:
+    if item.get("total_size") is not None:
         size = max(size or 0, int(_number(item["total_size"], "an input's size")))
     copies = item.get("copies", 1)
     if type(copies) is not int or not 1 <= copies <= MOST_INPUTS:
@@ -163,6 +165,8 @@ def _input(item: object) -> Input:
 
 def _nested(record: Record, key: str, kind: type) -> Any:
     value = record.get(key)
+    if type(value) is kind:
+        return value
     if isinstance(value, str) and value:
         try:
             value = orjson.loads(value)
@@ -186,7 +190,7 @@ def _text(value: object) -> str | None:
 
 def _number(value: object, name: str) -> float:
     try:
-        number = float(value) if type(value) in (int, float, str, Decimal) else math.nan  # type: ignore[arg-type]
+        number = float(value) if type(value) in _NUMBER_TYPES else math.nan  # type: ignore[arg-type]
     except ValueError:
         number = math.nan
     if not abs(number) < 1e20 or (name == "an input's size" and number > 2**62):
@@ -199,4 +203,4 @@ def _time(record: Record, key: str) -> float | None:
     if value is None or value == "":
         return None
     moment = value if isinstance(value, datetime) else parse_date(str(value), key)
-    return (moment if moment.tzinfo else moment.replace(tzinfo=timezone.utc)).timestamp()
+    return moment.timestamp() if moment.tzinfo else (moment - _EPOCH).total_seconds()

@@ -91,7 +91,7 @@ def to_row(run: Run) -> Row:
             (
                 *(run.state, run.updated, run.destination, run.killed_for, run.metrics, run.requested, run.sizing),
                 *(run.copied, run.state_is_assumed, run.in_docker, run.resubmitted, run.scheduler_id),
-                [tuple(attempt) for attempt in run.accounted],
+                list(map(tuple, run.accounted)),
             )
         ),
         orjson.dumps(job.parameters),

@@ -2,7 +2,6 @@
 
 import math
 import os
-import pwd
 import sqlite3
 import time
 from collections.abc import Iterator
@@ -12,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from galaxy_rf_destinations.core.directories import make_public_directory
+from galaxy_rf_destinations.core.directories import account_name, make_public_directory
 from galaxy_rf_destinations.core.errors import InputError
 from galaxy_rf_destinations.core.jobs import Job, Run
 from galaxy_rf_destinations.core.units import DAY
@@ -109,7 +108,7 @@ def open_history(data_dir: Path, *, create: bool = False) -> Iterator[History]:
     elif not path.exists():
         raise InputError(f"there is no history in {data_dir}; run galaxy-rf import first")
     if not os.access(path, os.R_OK, effective_ids=True):
-        owner, user = _account(path.stat().st_uid), _account(os.geteuid())
+        owner, user = account_name(path.stat().st_uid), account_name(os.geteuid())
         fix = f"run this as {owner}, or give it away with chown -R {user} {data_dir}"
         raise InputError(f"{path} belongs to {owner}, who imported it, and {user} has no permission to read it; {fix}")
     try:
@@ -126,10 +125,3 @@ def open_history(data_dir: Path, *, create: bool = False) -> Iterator[History]:
             yield History(db)
     except sqlite3.Error as error:
         raise InputError(f"{path}: {error}") from None
-
-
-def _account(uid: int) -> str:
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:
-        return str(uid)

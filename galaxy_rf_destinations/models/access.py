@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from galaxy_rf_destinations.config import Config
+from galaxy_rf_destinations.core.directories import account_name
 from galaxy_rf_destinations.core.errors import InputError
 
 Readers = tuple[int, ...]  # user ids, besides root and the account that writes
@@ -48,13 +49,6 @@ def _uid(account: str) -> int:
         if account.isdecimal() and int(account) < _NO_ID:
             return int(account)
         raise InputError(f"galaxy_user is {account}, which is no account here; write its name or its number") from None
-
-
-def account_name(uid: int) -> str:
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:
-        return str(uid)
 
 
 def restrict(descriptor: int, allowed: Readers) -> None:

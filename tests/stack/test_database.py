@@ -32,7 +32,7 @@ def test_a_dropped_connection_loses_and_doubles_nothing(site, postgresql, url, m
 
     mocker.patch.object(paging, "PAGE", 10)
     mocker.patch.object(paging, "read_run", drop_the_connection_at_job_35)
-    assert site.run("import", url, exit_code=1).stderr.startswith("Error: postgresql://")
+    assert "Reading jobs: 20 of 50\nError: postgresql://" in site.run("import", url, exit_code=1).stderr
     mocker.stopall()
     assert sorted(run.job.id for run in site.stored()) == list(range(31, 51))
     assert "30 new jobs, 20 already known" in site.run("import", url).stdout
@@ -63,7 +63,7 @@ def test_no_query_scans_a_large_table(postgresql, tmp_path):
     children = [query.params(ids=list(range(1000, 1020))) for query in database.CHILDREN]
     with database.connect(database.database_url(url)) as connection:
         for query in pages + children:
-            statement = query.compile(connection, compile_kwargs={"literal_binds": True})
-            plan = connection.exec_driver_sql(f"explain {statement}").scalars().all()
+            statement = query.compile(connection, compile_kwargs={"render_postcompile": True})
+            plan = connection.exec_driver_sql(f"explain {statement}", statement.params).scalars().all()
             assert any("Index" in step for step in plan)
             assert not [step for step in plan if "Seq Scan" in step and "library" not in step], plan
