@@ -18,6 +18,7 @@ from galaxy_rf_destinations.history.records import read_run
 from galaxy_rf_destinations.history.store import open_history
 from galaxy_rf_destinations.models import publishing, store
 from galaxy_rf_destinations.models.packing import Packed, pack
+from galaxy_rf_destinations.schedulers.sacct import read_jobs
 
 TOOL = MAPPER.removesuffix("/1.1")
 
@@ -28,6 +29,9 @@ def test_a_released_format_opens_whole(site, archive):
     with tarfile.open(archive) as files:
         files.extractall(site.directory, filter="data")
     runs = [read_run(json.loads(line)) for line in (site.directory / "jobs.jsonl").read_text().splitlines()]
+    if (saved := site.directory / "sacct.txt").exists():
+        for run, slurms in zip(runs, read_jobs(saved.read_text().splitlines(), pytest.fail), strict=True):
+            run.accounted = (slurms.attempt,)
     with open_history(site.data_dir) as history:
         assert [history.find(str(run.job.id)) for run in runs] == runs
     predictions = store.Models(site.data_dir).predict([run.job for run in runs])
