@@ -42,6 +42,12 @@ def test_the_sums_of_a_history_worked_out_by_hand(site):
     assert found["ours"]["memory_reserved_over_used"] == pytest.approx(7 * 2 / 6)
 
 
+def test_rivals_get_our_headroom(site):
+    site.run("import", site.write(record(n, peak=4 * GB + n, **GIVEN) for n in range(200)))
+    percentile = by_method(site.json("backtest", "--quick", "--factor", 2)["overall"], 2)["percentile"]
+    assert percentile["memory_reserved_over_used"] == pytest.approx((4 + 2) / 4, rel=0.05)
+
+
 def test_only_jobs_that_had_ended_are_learned_from(site):
     # Each starts before the period, and ends long after it.
     site.run("import", site.write(record(n, update_time="2026-01-01T00:00:00") for n in range(200)))

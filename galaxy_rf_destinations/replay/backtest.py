@@ -196,11 +196,9 @@ def _replay_tool(
 
 
 def _config_for(method: Method, config: Config) -> Config:
-    if method.factor is not None:
-        config = config.changed(
-            confidence_factor=config.confidence_factor | dict.fromkeys(method.resources, method.factor)
-        )
-    return config if method.name == "ours" else config.changed(memory_headroom=0)
+    if method.factor is None:
+        return config
+    return config.changed(confidence_factor=config.confidence_factor | dict.fromkeys(method.resources, method.factor))
 
 
 class _Case(NamedTuple):

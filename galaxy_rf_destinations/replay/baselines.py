@@ -1,4 +1,4 @@
-"""The learned methods that ours is compared with. Each gives predictions, and pays the same floors and retries."""
+"""The learned methods that ours is compared with. Each gives predictions, and gets our headroom, floors and retries."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
