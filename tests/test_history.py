@@ -138,3 +138,39 @@ def test_the_id_of_a_user_defined_tool_reaches_no_output(site):
     assert "(user-defined tools)" in shown
     assert "alices" not in shown
     assert not [path for path in files if b"alices" in path.read_bytes()]
+
+
+def test_two_servers_jobs_of_one_day_are_not_mixed(site):
+    ours, theirs = (f"{HEADER}input_size,runtime_seconds\n1,bwa,ok,2025-06-30,{size},{size}" for size in (1000, 9000))
+    assert "--server NAME" in site.import_text(ours, theirs, exit_code=1).stderr
+
+
+def test_a_peak_corrects_one_under_its_other_name(site):
+    site.import_text("id,tool_id,memory.peak\n1,bwa,6012", "id,tool_id,memory_bytes\n1,bwa,6012954214")
+    assert list(site.stored()[0].metrics.values()) == [6012954214]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(
+    ("sizes", "total"),
+    [
+        ({"input1": 500, "input2": 500}, "input_size,input_extension\n1,tool,1000,txt"),
+        ({"r1": 600, "r2": 400}, "input_name,input_count,input_size,input_extension\n1,tool,reads,2,1000,txt"),
+        ({"input": 1_400_000}, "total_input_size_mb\n1,tool,1"),
+    ],
+)
+def test_a_total_size_never_replaces_the_inputs(site, sizes, total, order):
+    exact = record(1, inputs=[{"name": name, "size": size} for name, size in sizes.items()])
+    site.import_text(*[json.dumps(exact), "id,tool_id," + total][::order])
+    assert {item.name: item.size for item in site.stored()[0].job.inputs} == sizes
+
+
+def test_the_rows_of_a_read_pair_that_lie_apart_get_a_message(site):
+    rows = "id,tool_id,input_name,input_size,runtime_seconds\n1,bwa,r1,9000001,5\n2,bwa,r1,1,5\n1,bwa,r2,9000002,5"
+    assert "is there twice" in site.import_text(rows, exit_code=1).stderr
+
+
+def test_forgetting_a_source_names_the_others_that_knew_its_jobs(site):
+    first, second = site.write([record(1)]), site.write([record(1, peak=GB)], "b.jsonl")
+    site.run("import", first, second)
+    assert f"import these again: {first}" in site.run("forget", "--source", second).stdout

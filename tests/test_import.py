@@ -12,8 +12,10 @@ from datetime import datetime, timedelta
 import pytest
 from sites import GB, MAPPER, record
 
+from galaxy_rf_destinations.core.errors import InputError
 from galaxy_rf_destinations.galaxy.live_job import read_live_job
 from galaxy_rf_destinations.history import paging
+from galaxy_rf_destinations.history.database import database_url
 from galaxy_rf_destinations.history.labels import measure
 from galaxy_rf_destinations.models.features import INPUT_COUNT, read_features
 
@@ -87,7 +89,7 @@ def test_a_bad_row_is_reported_with_its_line_and_the_others_are_kept(site, row, 
         (json.dumps([record(1)], indent=1)[:-20], "jobs.json", "not valid JSON"),
         (CLEAN.replace("fast", '"5 inch'), "jobs.csv", "line 2: "),
         ("id,tool_id,state,runtime,memory\n1,bwa,ok,205,6\n", "jobs.csv", "memory, runtime. Use runtime_seconds"),
-        ("id,tool_id,state\n1,bwa,ok\n", "jobs.csv", "no job in it has any usage"),
+        ("id,tool_id,state\n1,bwa,ok\n", "jobs.csv", "none of 1 jobs has any usage"),
         (gzip.compress(CLEAN.encode())[:-20], "jobs.csv.gz", "ended before"),
     ],
 )
@@ -152,6 +154,7 @@ def test_the_history_is_private_and_holds_no_token(site):
         "mysql://galaxy:hunter2@/galaxy",
         "postgresql://galaxy:a@hunter2?w@/galaxy",
         "postgresql://galaxy:a@hunter2/w@/galaxy",
+        "postgresql:///galaxy;password=hunter2?host={directory}",
         "host={directory} password=hunter2",
         "galaxy:hunter2@/galaxy",
     ],
@@ -293,3 +296,29 @@ def test_a_history_of_another_account_says_whose_it_is(site, mocker):
     site.import_text(CLEAN)
     mocker.patch.object(os, "access", lambda path, *_, **__: not str(path).endswith("history.sqlite"))
     assert "who imported it" in site.run("train", exit_code=1).stderr
+
+
+def test_jobs_imported_under_the_wrong_server_can_be_forgotten_and_imported_again(site, own_galaxy):
+    finished_jobs(own_galaxy, (20, 21))
+    site.run("import", own_galaxy.database_url, "--server", "typo")
+    site.run("forget", "--server", "typo")
+    assert "2 new jobs" in site.run("import", own_galaxy.database_url).stdout
+
+
+def test_a_column_that_is_not_used_is_only_named(site):
+    assert "not used: exit_code" in site.import_text("id,tool_id,state,input_size,exit_code\n1,bwa,ok,5,0").stdout
+
+
+def test_a_password_in_the_options_never_becomes_the_host():
+    with pytest.raises(InputError, match="malformed"):
+        database_url("postgresql://db:5432/galaxy?user=g&password=a@hunter2")
+
+
+@pytest.mark.parametrize("odd", ['"id": 99999999999999999999999, "tool_id": "a"', '"id": 1, "tool_id": "a\\ud800"'])
+def test_what_cannot_be_stored_is_a_bad_line_in_an_array_too(site, odd):
+    assert "line 2" in site.import_text(f"[\n{{{odd}}}\n]", exit_code=1).stderr
+
+
+def test_endless_rows_of_one_job_are_refused(site):
+    rows = "id,tool_id,input_size,runtime_seconds\n" + "1,bwa,1000,5\n" * 100_001
+    assert "more than 100,000 rows" in site.import_text(rows, exit_code=1).stderr

@@ -53,3 +53,8 @@ def test_the_aligners_genome_is_a_feature(site):
     config = load_config(site.config_file)
     encoder = screen(list(map(read_features, jobs)), config.training, config.for_tool("tool"))
     assert "parameter reference_source|ref_file" in encoder.names
+
+
+def test_a_shared_cgroups_mark_can_rise():
+    runs = [read_run(record(number, peak=40 * GB + 2**28 * (number > 25))) for number in range(50)]
+    assert collect(runs).findings[labels.SHARED_CGROUP] == 50

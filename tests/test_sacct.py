@@ -117,12 +117,54 @@ def test_sacct_is_asked_in_batches_newest_first_and_not_beyond_what_it_has_purge
     mocker.patch.object(accounting, "JOBS_PER_CALL", 2)
     by_id = mocker.patch.object(accounting.Sacct, "by_id", return_value=[])
     jobs = [record(number, job_runner_external_id=number) for number in range(1, 30)]
-    site.run("import", "sacct", site.write([*jobs, record(30, job_runner_external_id=30, peak=GB)]))
-    asked = [sorted(map(int, call.args[0])) for call in by_id.call_args_list]
-    assert asked == [[28, 29], [26, 27], [24, 25], [22, 23], [20, 21]]
+    path = site.write([*jobs, record(30, job_runner_external_id=30, peak=GB)])
+    for _ in range(2):  # silence alone does not count as an answer
+        by_id.reset_mock()
+        assert "sacct knows none of the 10 latest jobs" in site.run("import", "sacct", path, exit_code=1).stderr
+        asked = [sorted(map(int, call.args[0])) for call in by_id.call_args_list]
+        assert asked == [[28, 29], [26, 27], [24, 25], [22, 23], [20, 21]]
 
 
 def test_without_sacct_the_jobs_are_still_imported(site):
     result = site.run("import", site.write([record(1, job_runner_external_id=5)]), "sacct", exit_code=1)
     assert "sacct is not here" in result.stderr
+    assert len(site.stored()) == 1
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        job_lines(90, submit="2025-01-02T01:00:00", elapsed="00:20:00", peak="7G"),
+        job_lines(40, name="g1_tool_two", state="TIMEOUT", submit="2025-01-01T01:00:00"),
+    ],
+)
+def test_another_galaxys_job_of_much_the_same_name_teaches_nothing(site, other):
+    usage = usage_after(site, job_lines() + other, job_runner_external_id="50")
+    assert (usage.used["memory"], usage.needs_over) == (2048, {})
+
+
+@pytest.mark.parametrize(
+    "poorer",
+    ["JobID|JobName|State|Start|Elapsed\n50|g1_tool|COMPLETED|2025-01-01T06:03:07|10:00", "JobID|Elapsed\n50|10:00"],
+)
+def test_a_poorer_output_erases_nothing(site, poorer):
+    before = usage_after(site, job_lines(), job_runner_external_id="50")
+    site.import_text(poorer)
+    assert measure(site.stored()[0]) == before
+
+
+def test_a_later_output_corrects_the_ending(site):
+    assert usage_after(site, job_lines(state="OUT_OF_MEMORY"), job_runner_external_id="50").needs_over
+    assert not usage_after(site, job_lines(), job_runner_external_id="50").needs_over
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"), [(HEADER, "no job that has ended"), ("JobID|State|MaxRSS\n5|COMPLETED|1G", "add Elapsed")]
+)
+def test_an_output_of_no_use_fails(site, text, cause):
+    assert cause in site.import_text(text, exit_code=1).stderr
+
+
+def test_slurms_words_in_a_jobs_info_do_not_make_the_file_sacct_output(site):
+    site.import_text("id,tool_id,state,runtime_seconds,info\n1,bwa,error,5,JobId=55 ended in state TIMEOUT")
     assert len(site.stored()) == 1

@@ -16,6 +16,7 @@ _DATE = click.DateTime()
 _COUNTS = {
     "unfinished": "left out as neither ok nor error",
     "earlier": "left out as older than --since",
+    "forgotten": "left out as forgotten",
     "unjoined": "fit no job of the history",
 }
 
@@ -64,7 +65,7 @@ def _summarise(imported: "Imported") -> None:
 @click.option("--user", help="The user's id in Galaxy's database.")
 @click.option("--since", type=_DATE, metavar="DATE", help="Created from this date on.")
 @click.option("--until", type=_DATE, metavar="DATE", help="Created before this date.")
-@click.option("--source", help="As it was given to import. For sacct, only Slurm's records go.")
+@click.option("--source", help="A file or a database; or sacct, for all of Slurm's records.")
 @click.option("--server", metavar="NAME", help="As it was given to import.")
 @click.option("--dry-run", is_flag=True, help="Only count them.")
 def forget(
@@ -87,12 +88,16 @@ def forget(
     if selection == forgetting.Selection():
         raise click.UsageError("say which jobs, with --tool, --user, --since, --until, --source or --server")
     with open_history(load(config_file).data_dir) as history:
-        count = forgetting.forget(history.db, selection, for_real=not dry_run)
+        count, other_sources = forgetting.forget(history.db, selection, for_real=not dry_run)
     what = f"Slurm's records of {count:,} jobs" if source == forgetting.SACCT else f"{count:,} jobs"
     if dry_run:
         click.echo(f"Would forget {what}.")
     else:
         click.echo(f"Forgot {what}." + (" The models follow at the next galaxy-rf train." if count else ""))
+    if other_sources:
+        click.echo(
+            printable(f"To keep what other sources said of them, import these again: {', '.join(other_sources)}")
+        )
 
 
 def _seconds(moment: datetime | None, default: float) -> float:

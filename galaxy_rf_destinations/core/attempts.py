@@ -31,3 +31,5 @@ class Accounted(NamedTuple):
     seconds: float | None
     peak_mb: float | None  # None unless Slurm sampled it often enough
     cpu_seconds: float | None
+    completed: bool  # a record without a state has neither this nor a failure
+    name_checksum: int | None  # the name itself holds a user's address

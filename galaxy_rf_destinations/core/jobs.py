@@ -99,16 +99,17 @@ class Run:
         """As they really were, by our record and by Slurm's."""
         ours = self.sized_attempts if self.sizing.get("rf_mode") == "enforce" else ()
         submitted = [attempt for attempt in ours if attempt.failure != "rejected"]
-        if len(self.accounted) > len(submitted):
-            return tuple(Attempt("", slurms.amounts, failure=slurms.failure) for slurms in self.accounted)
-        if not self.accounted or len(self.accounted) < len(submitted):
+        accounted = self._own_accounted()
+        if len(accounted) > len(submitted):
+            return tuple(Attempt("", slurms.amounts, failure=slurms.failure) for slurms in accounted)
+        if not accounted or len(accounted) < len(submitted):
             return ours
         return tuple(
             attempt._replace(
                 amounts=attempt.amounts | slurms.amounts,
                 failure=slurms.failure if slurms.failure in ("walltime", "memory") else attempt.failure,
             )
-            for attempt, slurms in zip(submitted, self.accounted, strict=True)
+            for attempt, slurms in zip(submitted, accounted, strict=True)
         )
 
     @property
@@ -116,10 +117,19 @@ class Run:
         """None where Slurm's records stop short of the job's last attempt."""
         if not self.accounted:
             return None
-        last = self.accounted[-1]
         if self.scheduler_id:
-            return last if last.scheduler_id == self.scheduler_id.partition(".")[0] else None
+            number = self.scheduler_id.partition(".")[0]
+            return next((one for one in reversed(self.accounted) if one.scheduler_id == number), None)
+        last = self.accounted[-1]
         return None if last.failure and self.state == "ok" else last
+
+    def _own_accounted(self) -> list[Accounted]:
+        """Another Galaxy on the same cluster gives its jobs much the same names."""
+        last = self.last_accounted
+        if last is None:
+            return list(self.accounted)
+        until_last = self.accounted[: self.accounted.index(last) + 1]
+        return [one for one in until_last if last.name_checksum in (None, one.name_checksum or last.name_checksum)]
 
     @property
     def had_trouble(self) -> bool:

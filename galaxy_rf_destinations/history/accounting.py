@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 
+from galaxy_rf_destinations.core.errors import InputError
 from galaxy_rf_destinations.core.jobs import Run
 from galaxy_rf_destinations.core.units import DAY, MINUTE
 from galaxy_rf_destinations.history.intake import Intake
@@ -31,8 +32,9 @@ _WANTED = f"""
 
 def import_sacct(intake: Intake, sacct: Sacct, since: float, on_progress: Callable[[int, int | None], None]) -> None:
     """Asks about the jobs that lack usage, newest first, and about each only until Slurm has had time to record it."""
-    db, empty_calls = intake.db, 0
+    db = intake.db
     serials = [serial for (serial,) in db.execute(_WANTED, (intake.server, since, MOST_JOBS))]
+    unanswered: list[str] = []  # the latest calls in a row that found nothing
     for start in range(0, len(serials), JOBS_PER_CALL):
         batch = one_of(serials[start : start + JOBS_PER_CALL])
         query = "SELECT job, outcome FROM run WHERE serial IN (SELECT value FROM json_each(?))"
@@ -43,12 +45,25 @@ def import_sacct(intake: Intake, sacct: Sacct, since: float, on_progress: Callab
         took = time.monotonic() - started
         intake.add_accounting(records, keep_unjoined=False)
         intake.counts["asked"] += len(runs)
-        empty_calls = 0 if records else empty_calls + 1
-        _mark_asked(intake, batch, {record.attempt.scheduler_id for record in records})
+        # Until one call finds something, the silence may be that of the wrong cluster or account.
+        if intake.counts["joined"]:
+            for asked in (*unanswered, batch):
+                _mark_asked(intake, asked, {record.attempt.scheduler_id for record in records})
+        unanswered = [] if records else [*unanswered, batch]
         on_progress(start + len(runs), len(serials))
-        if empty_calls == _MOST_EMPTY_CALLS:
-            return
+        if len(unanswered) == _MOST_EMPTY_CALLS:
+            break
         time.sleep(took)  # so that we keep the accounting database busy for half the time at most
+    if not intake.counts["joined"] and not intake.has_ever_added():
+        _explain_silence(intake)
+
+
+def _explain_silence(intake: Intake) -> None:
+    if asked := intake.counts["asked"]:
+        fix = "run this on Galaxy's cluster, as an account that may see its jobs"
+        raise InputError(f"sacct knows none of the {asked:,} latest jobs; {fix}")
+    if not intake.db.execute("SELECT 1 FROM run WHERE scheduler_id IS NOT NULL LIMIT 1").fetchone():
+        raise InputError("no job in the history has a Slurm job id to ask sacct about; import Galaxy's database first")
 
 
 def _ask(sacct: Sacct, runs: list[Run]) -> list[SlurmJob]:

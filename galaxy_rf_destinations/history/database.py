@@ -1,6 +1,7 @@
 """Finding Galaxy's database, and reading job records from it, read-only."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -65,6 +66,10 @@ def _parse(text: str) -> URL:
     # What follows a stray @ may be the rest of a password, and would be shown as the host.
     if url.get_backend_name() != "sqlite" and text.count("@") > (url.username is not None):
         raise InputError("the database URL has a stray @; in a user's name or a password, write it as %40")
+    if url.get_backend_name() != "sqlite" and (
+        "=" in f"{url.host}{url.database}" or re.search(r"\?\w+=", str(url.password))
+    ):
+        raise InputError("the database URL is malformed; its options follow a ?, and an @ in them is written as %40")
     # Name the driver that Galaxy and our extra install, as SQLAlchemy's default differs by release.
     return url.set(drivername="postgresql+psycopg2") if url.drivername == "postgresql" else url
 

@@ -19,6 +19,7 @@ Row = tuple[int, Any]  # a line's number, and what starts there: a record, or an
 
 _BETWEEN_ITEMS = re.compile(r"[\s,\[\]]*")
 _MOST_IGNORED_NAMES = 50
+_MOST_ROWS_OF_A_JOB = 100_000
 
 
 def read_file(path: Path, convert: Callable[[Record], T], on_bad_row: Callable[[str], None]) -> Iterator[T]:
@@ -94,7 +95,8 @@ def _spread_values(lines: Iterable[tuple[int, str]]) -> Iterator[Row]:
         text, place = "".join(parts), 0
         while (place := _BETWEEN_ITEMS.match(text, place).end()) < len(text):  # type: ignore[union-attr]
             try:
-                value, end = decoder.raw_decode(text, place)
+                _, end = decoder.raw_decode(text, place)
+                value = orjson.loads(text[place:end])  # so that it is read as a line would be, and can be stored
             except (ValueError, RecursionError) as error:
                 if not line or size > MAX_LINE_CHARACTERS:
                     where = start + text.count("\n", 0, getattr(error, "pos", place))
@@ -139,7 +141,10 @@ def _one_for_each_job(rows: Iterator[Row]) -> Iterator[Row]:
         return record | {"inputs": None} if has_one_input else number
 
     for _, group in itertools.groupby(rows, all_but_the_inputs):
-        (number, record), *rest = group
+        (number, record), *rest = itertools.islice(group, _MOST_ROWS_OF_A_JOB + 1)
+        if len(rest) == _MOST_ROWS_OF_A_JOB:
+            yield number, InputError(f"the job has more than {_MOST_ROWS_OF_A_JOB:,} rows; use input_count")
+            continue
         others = [other["inputs"][0] for _, other in rest]
         if any(other != record["inputs"][0] for other in others):  # or it is one row, repeated
             inputs = [record["inputs"][0], *others]

@@ -25,20 +25,35 @@ class Selection(NamedTuple):
     server: str | None = None
 
 
-def forget(db: sqlite3.Connection, selection: Selection, *, for_real: bool = True) -> int:
-    """Returns the number of jobs. Of the source `sacct`, only what Slurm said of them is removed."""
+class Forgotten(NamedTuple):
+    jobs: int
+    other_sources: list[str]  # that also told of them, when whole sources are forgotten
+
+
+def forget(db: sqlite3.Connection, selection: Selection, *, for_real: bool = True) -> Forgotten:
+    """Of the source `sacct`, only what Slurm said of them is removed."""
     db.execute("PRAGMA secure_delete = ON")  # or a user's parameters would stay in the file's free pages
     with db:
         db.execute("BEGIN IMMEDIATE")
         sources = _source_numbers(db, selection)
         chosen = [row for row in _candidates(db, selection, sources) if _matches(to_run(*row[-2:]), selection)]
+        others = _other_sources(db, chosen, sources) if sources and selection.source != SACCT else []
         if for_real:
             count_revisions(db, "forgotten", Counter(tool for _, tool, *_ in chosen))
             if selection.source == SACCT:
                 _drop_accounting(db, chosen, sources)
             else:
                 _delete(db, chosen, selection, sources)
-    return sum(tool != NOT_ENDED for _, tool, *_ in chosen)
+    return Forgotten(sum(tool != NOT_ENDED for _, tool, *_ in chosen), others)
+
+
+def _numbers_in(chosen: list[Any]) -> set[int]:
+    return {int(number) for _, _, numbers, *_ in chosen for number in numbers.split()}
+
+
+def _other_sources(db: sqlite3.Connection, chosen: list[Any], sources: list[int]) -> list[str]:
+    query = "SELECT DISTINCT name FROM source WHERE number IN (SELECT value FROM json_each(?)) ORDER BY name"
+    return [name for (name,) in db.execute(query, (one_of(_numbers_in(chosen).difference(sources)),))]
 
 
 def _source_numbers(db: sqlite3.Connection, selection: Selection) -> list[int]:
@@ -47,7 +62,7 @@ def _source_numbers(db: sqlite3.Connection, selection: Selection) -> list[int]:
     known = db.execute("SELECT number, name FROM source ORDER BY name").fetchall()
     numbers = [number for number, name in known if name == selection.source]
     if not numbers:
-        names = ", ".join(dict.fromkeys(name for _, name in known)) or "none on record"
+        names = ", ".join(dict.fromkeys(name for _, name in known)) or "not on record until they are imported again"
         raise InputError(f"the history has no such source; its sources are {names}")
     return numbers
 
@@ -75,12 +90,12 @@ def _matches(run: Run, selection: Selection) -> bool:
 def _delete(db: sqlite3.Connection, chosen: list[Any], selection: Selection, sources: list[int]) -> None:
     serials = one_of(serial for serial, *_ in chosen)
     among = "serial IN (SELECT value FROM json_each(?))"
-    if selection.source is None or selection._replace(source=None, server=None) != Selection():
+    if selection._replace(source=None, server=None) != Selection():
         # Or the next import would bring back any of them that Galaxy has touched.
-        db.execute(f"INSERT OR IGNORE INTO forgotten SELECT id, created FROM run WHERE {among}", (serials,))
+        db.execute(f"INSERT OR IGNORE INTO forgotten SELECT id, created, server FROM run WHERE {among}", (serials,))
     else:
         # The other sources of these jobs are read again, and sacct is asked again.
-        others = {int(number) for _, _, numbers, *_ in chosen for number in numbers.split()}
+        others = _numbers_in(chosen)
         db.execute("UPDATE source SET place = NULL WHERE number IN (SELECT value FROM json_each(?))", (one_of(others),))
         db.execute("DELETE FROM unjoined WHERE source IN (SELECT value FROM json_each(?))", (one_of(sources),))
     db.execute(f"DELETE FROM run WHERE {among}", (serials,))

@@ -11,7 +11,7 @@ import orjson
 
 from galaxy_rf_destinations.core.attempts import Accounted
 from galaxy_rf_destinations.core.errors import InputError
-from galaxy_rf_destinations.core.jobs import Run
+from galaxy_rf_destinations.core.jobs import Job, Run
 from galaxy_rf_destinations.history import merging
 from galaxy_rf_destinations.history.joining import galaxy_id_in, owner_of
 from galaxy_rf_destinations.history.rows import ENCODED_ID_LENGTH, FINISHED_STATES, Row, one_of, to_row, to_run
@@ -62,6 +62,9 @@ class Intake:
     def place(self, place: Any) -> None:
         self.db.execute("UPDATE source SET place = ? WHERE number = ?", (orjson.dumps(place), self._source))
 
+    def has_ever_added(self) -> bool:
+        return bool(self.db.execute("SELECT 1 FROM run WHERE instr(sources, ?) LIMIT 1", (self._mark,)).fetchone())
+
     def add_runs(self, runs: Iterable[Run], *, from_database: bool = False) -> None:
         """A database keeps offering the jobs that the admin had us forget, and a job in it can change as we read."""
         for batch in _batches(self._with_rows(runs), lambda item: sum(map(len, item[1][-3:]))):
@@ -100,9 +103,11 @@ class Intake:
                 self.counts["unfinished"] += 1
 
     def _not_forgotten(self, batch: list[tuple[Run, Row]]) -> list[tuple[Run, Row]]:
-        query = f"SELECT id, created FROM forgotten WHERE id {_ANY_OF}"
-        forgotten = set(self.db.execute(query, (one_of(row.id for _, row in batch),)))
-        return [(run, row) for run, row in batch if (row.id, row.created) not in forgotten] if forgotten else batch
+        query = f"SELECT id, created FROM forgotten WHERE id {_ANY_OF} AND server = ?"
+        forgotten = set(self.db.execute(query, (one_of(row.id for _, row in batch), self.server)))
+        kept = [(run, row) for run, row in batch if (row.id, row.created) not in forgotten]
+        self.counts["forgotten"] += len(batch) - len(kept)
+        return kept
 
     def _merge_runs(self, batch: list[tuple[Run, Row]], entries: list[_Entry], check_repeats: bool) -> None:
         entries += self._stored(f"id {_ANY_OF}", one_of(row.id for _, row in batch))
@@ -139,7 +144,7 @@ class Intake:
         """Within one file, a second record of a job corrects nothing: more likely each has a part of its inputs."""
         if entry.serial is not None and entry.serial < self._first_new_serial and entry.serial not in self._met:
             self._met.add(entry.serial)
-        elif merging.inputs_differ(entry.run.job, run.job):
+        elif merging.inputs_differ(entry.run.job, run.job) or _have_another_input_each(entry.run.job, run.job):
             raise InputError(f"job {run.job.id} is there twice, with other inputs; put a job's rows next to each other")
 
     def _under_other_ids(self, batch: list[tuple[Run, Row]]) -> list[_Entry]:
@@ -222,6 +227,13 @@ def _batches(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T
         yield batch
         raise
     yield batch
+
+
+def _have_another_input_each(one: Job, other: Job) -> bool:
+    if len(one.inputs) != 1 or len(other.inputs) != 1:
+        return False
+    [first], [second] = one.inputs, other.inputs
+    return bool(first.size and second.size) and (first.name, first.size) != (second.name, second.size)
 
 
 def _change(entry: _Entry, run: Run, source_mark: str) -> None:

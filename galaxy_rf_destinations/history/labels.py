@@ -25,6 +25,7 @@ ACCOUNTING = "Slurm's accounting"
 BAD_METRICS = (WHOLE_NODE, SHARED_CGROUP, IMPOSSIBLE)
 
 FULL = 0.95  # of the limit
+_PEAKS = ("memory.peak", "memory.max_usage_in_bytes", "memory.memsw.max_usage_in_bytes")
 _NEARLY_ALL = 0.9
 _NO_LIMIT_BYTES = 2**60
 _MOST_UNGRANTED_THREADS = 16
@@ -118,13 +119,12 @@ def _read_metrics(metrics: Mapping[str, float], usage: Usage) -> None:
     elif runtime is not None:
         findings.append(IMPOSSIBLE)
 
+    peak = next((metrics[name] for name in _PEAKS if name in metrics), None)
+    cpu_seconds = metrics.get("cpu.stat.usage_usec", 0) / 1e6 or metrics.get("cpuacct.usage", 0) / 1e9
     if "memory.peak" in metrics or "cpu.stat.usage_usec" in metrics:
         findings.append(CGROUP_V2)
-        peak, cpu_seconds = metrics.get("memory.peak"), metrics.get("cpu.stat.usage_usec", 0) / 1e6
-    else:
-        peak = metrics.get("memory.max_usage_in_bytes", metrics.get("memory.memsw.max_usage_in_bytes"))
-        cpu_seconds = metrics.get("cpuacct.usage", 0) / 1e9
-        findings += [CGROUP_V1] if peak is not None or cpu_seconds else []
+    elif peak is not None or cpu_seconds:
+        findings.append(CGROUP_V1)
 
     if cpu_seconds > 0 and "walltime" in used:
         # A tool may start more threads than it was granted, but not a node's worth of CPU time.

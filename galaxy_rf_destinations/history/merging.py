@@ -3,19 +3,19 @@
 A later record corrects an earlier one, a poorer one erases nothing, and where they agree their order does not matter.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
 from galaxy_rf_destinations.core.attempts import Accounted
 from galaxy_rf_destinations.core.errors import InputError
 from galaxy_rf_destinations.core.jobs import Input, Job, Run, tool_family
-from galaxy_rf_destinations.core.units import DAY, HOUR, MIB, MINUTE
+from galaxy_rf_destinations.core.units import DAY, MIB, MINUTE
 from galaxy_rf_destinations.history.rows import ENCODED_ID_LENGTH
 
 T = TypeVar("T")
 
 _KEEP_APART = "if it is another server's, import that with --server NAME"
-_ZONES_DIFFER_BY, _MOST_BETWEEN_ZONES = 15 * MINUTE, 26 * HOUR
+_PEAKS = frozenset({"memory.peak", "memory.max_usage_in_bytes"})
 
 
 def same_job(new: Run, candidates: Sequence[Run]) -> int | None:
@@ -30,7 +30,10 @@ def same_job(new: Run, candidates: Sequence[Run]) -> int | None:
     old, job = candidates[places[0]].job, new.job
     if old.user and job.user and old.user != job.user and not (old.created and old.created % MINUTE and job.created):
         raise InputError(f"the id {job.id} clashes with a stored job of another user; {_KEEP_APART}")
-    if (old.created is None or job.created is None) and inputs_differ(old, job):
+    runtimes = {run.metrics.get("runtime_seconds") for run in (candidates[places[0]], new)} - {None}
+    has_no_time = old.created is None or job.created is None
+    has_only_a_day = any(moment and _grain(moment) == DAY for moment in (old.created, job.created))
+    if (has_no_time or (has_only_a_day and len(runtimes) > 1)) and inputs_differ(old, job):
         raise InputError(f"the id {job.id} clashes with a stored job that has other inputs; {_KEEP_APART}")
     return places[0]
 
@@ -55,7 +58,7 @@ def merged(old: Run, new: Run) -> Run:
         updated=_finer(old.updated, new.updated),
         destination=new.destination or old.destination,
         killed_for=(new.killed_for or old.killed_for) if stated.state != "ok" or stated.state_is_assumed else None,
-        metrics={**old.metrics, **new.metrics},
+        metrics=_merged_metrics(old.metrics, new.metrics),
         requested=old.requested | new.requested,
         sizing=sized.sizing or new.sizing,
         copied=old.copied or new.copied,
@@ -75,8 +78,7 @@ def with_accounted(known: Sequence[Accounted], *more: Accounted) -> tuple[Accoun
         if place is None:
             attempts.append(new)
         else:
-            old = attempts[place]
-            attempts[place] = Accounted._make(map(_later, old, new))._replace(amounts=old.amounts | new.amounts)
+            attempts[place] = _merged_accounted(attempts[place], new)
     return tuple(sorted(attempts, key=lambda attempt: (attempt.submitted or 0, attempt.scheduler_id.zfill(20))))
 
 
@@ -114,6 +116,13 @@ def _later(old: T, new: T) -> T:
     return old if new is None else new
 
 
+def _merged_metrics(old: Mapping[str, float], new: Mapping[str, float]) -> Mapping[str, float]:
+    """A peak corrects another under either of its names."""
+    new_peaks = {new[name] for name in _PEAKS & new.keys()}
+    kept = {name: value for name, value in old.items() if name not in _PEAKS or not new_peaks or value in new_peaks}
+    return {**kept, **new}
+
+
 def _merged_job(old: Job, new: Job) -> Job:
     return Job(
         id=old.id if has_encoded_id(new) else new.id,
@@ -142,31 +151,44 @@ def _merged_inputs(old: tuple[Input, ...], new: tuple[Input, ...]) -> tuple[Inpu
 
 
 def _merged_input(old: Input, new: Input) -> Input:
+    if old.size and new.size and new.size % MIB == 0 and abs(new.size - old.size) < MIB:  # gxadmin gives whole MB
+        new = new._replace(size=old.size)
     # Galaxy also stores zero for a size that it does not know.
     return Input(
         new.name, new.extension or old.extension, new.size or old.size or _later(old.size, new.size), new.copies
     )
 
 
-def _richness(inputs: tuple[Input, ...]) -> tuple[bool, ...]:
-    """A table that has only a total size shares it evenly among inputs named input1, input2 and so on."""
+def _richness(inputs: tuple[Input, ...]) -> tuple[int, ...]:
+    """A table that has only a total size shares it evenly among inputs that differ only in their numbers."""
     sizes, count = [item.size or 0 for item in inputs], sum(item.copies for item in inputs)
+    stems = {item.name.rstrip("0123456789") for item in inputs}
     is_even = bool(sizes) and max(sizes) - min(sizes) < count
-    only_a_total = is_even and all(item.name.startswith("input") for item in inputs)
+    only_a_total = is_even and len(stems) == 1 and (count > 1 or stems == {"input"})
     return (
         bool(inputs),
         all(item.size is not None for item in inputs),
         not only_a_total,
+        count if only_a_total else 0,
         any(item.extension for item in inputs),
     )
 
 
 def _same_submission(old: Accounted, new: Accounted) -> bool:
-    """A requeued job keeps its id, and is submitted again. Two saved outputs may be in different zones."""
+    """A requeued job keeps its id, and is submitted again. Saved outputs may be in other zones, or give the start."""
     if old.scheduler_id != new.scheduler_id:
         return False
-    if old.submitted is None or new.submitted is None:
-        return True
-    apart = abs(old.submitted - new.submitted)
-    in_another_zone = apart % _ZONES_DIFFER_BY == 0 and apart <= _MOST_BETWEEN_ZONES and old.seconds == new.seconds
-    return apart == 0 or in_another_zone
+    ran_as_long = bool(old.seconds) and old.seconds == new.seconds
+    return old.submitted is None or new.submitted in (None, old.submitted) or ran_as_long
+
+
+def _merged_accounted(old: Accounted, new: Accounted) -> Accounted:
+    # Without its steps and their peaks, a record cannot show that a failure was a memory kill.
+    is_vaguer = new.failure == "unknown" or (old.failure == "memory" and new.peak_mb is None)
+    ending = new if new.completed or (new.failure and not (old.failure and is_vaguer)) else old
+    return Accounted._make(map(_later, old, new))._replace(
+        submitted=min(filter(None, (old.submitted, new.submitted)), default=None),
+        amounts=old.amounts | new.amounts,
+        failure=ending.failure,
+        completed=ending.completed,
+    )

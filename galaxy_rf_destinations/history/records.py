@@ -33,6 +33,7 @@ _SLURM_ID = re.compile(r"[0-9]{1,10}(?:\.[\w-]{1,64})?")
 _NOT_SLURM = ("local", "pulsar", "condor", "htcondor")
 _LARGE_PARAMETERS, _TOO_LARGE_PARAMETERS = 2**16, 2**18  # bytes of JSON
 _NUMBER_TYPES = frozenset({int, float, str, Decimal})
+_LONGEST_NAME = 1024  # Galaxy's own columns hold 255
 _EPOCH = datetime(1970, 1, 1)
 _WHOLE = re.compile(r"(\d{1,18})(?:\.0+)?")
 # Phrases from Galaxy's runners and its checks of a tool's output, and from the Java runtime.
@@ -52,6 +53,8 @@ def read_job(record: Record) -> Job:
         raise InputError("tool_id is missing, or is not text")
     if isinstance(job_id, bool) or not isinstance(job_id, int | str) or job_id == "":
         raise InputError("id is missing, or is neither a whole number nor text")
+    if len(tool_id) > _LONGEST_NAME or (type(job_id) is str and len(job_id) > _LONGEST_NAME):
+        raise InputError(f"id or tool_id is longer than {_LONGEST_NAME:,} characters")
     return Job(
         id=job_id,
         tool_id=tool_id.strip(),
@@ -159,7 +162,7 @@ def _input(item: object) -> Input:
     copies = item.get("copies", 1)
     if type(copies) is not int or not 1 <= copies <= MOST_INPUTS:
         raise InputError("an input's copies must be a whole number from 1 to a million")
-    name, extension = str(item.get("name") or "input"), _text(item.get("extension"))
+    name, extension = str(item.get("name") or "input")[:_LONGEST_NAME], _text(item.get("extension"))
     return Input(name, extension, None if size and size < 0 else size, copies)
 
 
@@ -185,7 +188,7 @@ def _identifier(value: object) -> object:
 
 
 def _text(value: object) -> str | None:
-    return None if value is None or value == "" else str(value)
+    return None if value is None or value == "" else str(value)[:_LONGEST_NAME]
 
 
 def _number(value: object, name: str) -> float:

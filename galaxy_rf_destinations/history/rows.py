@@ -45,7 +45,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "DROP TABLE source",
         "CREATE TABLE source (number INTEGER PRIMARY KEY, name TEXT, server TEXT, place BLOB, UNIQUE (name, server))",
         "CREATE TABLE revision (tool TEXT PRIMARY KEY, corrected INTEGER DEFAULT 0, forgotten INTEGER DEFAULT 0)",
-        "CREATE TABLE forgotten (id TEXT, created REAL, PRIMARY KEY (id, created)) WITHOUT ROWID",
+        "CREATE TABLE forgotten (id TEXT, created REAL, server TEXT, PRIMARY KEY (id, created, server)) WITHOUT ROWID",
         # Slurm's records of jobs that the history does not have yet.
         """CREATE TABLE unjoined (
             server TEXT, source INTEGER, scheduler_id TEXT, galaxy_id TEXT, name TEXT, attempt BLOB,

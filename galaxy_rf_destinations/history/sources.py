@@ -1,8 +1,10 @@
 """What an admin names as a source, and its import."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,8 +21,10 @@ from galaxy_rf_destinations.schedulers import sacct
 from galaxy_rf_destinations.schedulers.slurm_accounting import Sacct
 
 _NAMES_TO_USE = "runtime_seconds, memory.peak and input_size (both in bytes), galaxy_slots; docs/history.md has all"
+_OF_A_JOB_FILE = re.compile(r"^\s*[{\[]|tool[_ -]?id", re.I)
+_MAY_BE_USAGE = re.compile(r"run_?time|wall|elapsed|duration|seconds|mem|rss|peak|cpu")
 # A file's first jobs are held back until one of them is of use, but no more than these.
-_MOST_HELD_BACK = 1000
+_MOST_HELD_BACK = 100_000
 
 
 class Options(NamedTuple):
@@ -75,9 +79,11 @@ def import_source(history: History, source: str, options: Options) -> Imported:
     else:
         with open_lines(Path(source)) as lines:
             top, lines = peek(lines)
-            if any(sacct.is_header(line) for line in top if not line.lstrip().startswith(("{", "["))):
+            if any(map(sacct.is_header, takewhile(lambda line: not _OF_A_JOB_FILE.search(line), top))):
                 taken = intake(SACCT)
                 taken.add_accounting(_since(sacct.read_jobs(lines, on_bad_row), options.since))
+                if not taken.counts["joined"] + taken.counts["unjoined"]:
+                    raise InputError("it has sacct's header, but no job that has ended in the period")
             else:
                 taken = intake(name)
                 runs = _if_of_use(files.read_records(lines, read_run, on_bad_row, ignored), ignored)
@@ -100,19 +106,23 @@ def _selected(runs: Iterator[Run], options: Options, counts: Counter[str]) -> It
 
 
 def _if_of_use(runs: Iterator[Run], ignored: set[str]) -> Iterator[Run]:
-    """Raises InputError for a file whose columns for usage go by names that we do not know, or that has nothing."""
-    held: list[Run] = []
+    """Raises InputError for a file that has nothing, or whose columns for usage go by names that we do not know."""
+    empty: list[Run] = []
     has_usage = has_anything = False
     for run in runs:
         has_usage = has_usage or bool(run.metrics or run.killed_for)
-        has_anything = has_anything or bool(run.job.inputs or run.job.parameters or run.scheduler_id or run.requested)
-        held.append(run)
-        if has_usage or (has_anything and not ignored) or len(held) == _MOST_HELD_BACK:
-            yield from held
-            held.clear()
-    if not has_usage and ignored:
+        job = run.job
+        if has_anything or has_usage or job.inputs or job.parameters or run.scheduler_id or run.requested or run.sizing:
+            has_anything = True
+            yield from empty
+            empty.clear()
+            yield run
+        elif len(empty) < _MOST_HELD_BACK:
+            empty.append(run)
+        else:
+            break
+    if not has_usage and (any(map(_MAY_BE_USAGE.search, ignored)) or (empty and ignored)):
         names = ", ".join(sorted(ignored))
         raise InputError(f"no job has any usage, and these columns were not understood: {names}. Use {_NAMES_TO_USE}")
-    if not has_usage and not has_anything:
-        raise InputError(f"no job in it has any usage, inputs or parameters. The names to use are {_NAMES_TO_USE}")
-    yield from held
+    if empty:
+        raise InputError(f"none of {len(empty):,} jobs has any usage, inputs or parameters. Use {_NAMES_TO_USE}")

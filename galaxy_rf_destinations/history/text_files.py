@@ -47,14 +47,17 @@ def _bounded_lines(file: IO[str]) -> Iterator[str]:
 
 def peek(lines: Iterator[str]) -> tuple[list[str], Iterator[str]]:
     """The first lines that are not blank, and all the lines again."""
-    seen, top, size = [], list[str](), 0
+    blanks, seen, top, size = 0, list[str](), list[str](), 0
     for line in lines:
+        if not seen and line.isspace():
+            blanks += 1
+            continue
         seen.append(line)
-        top += [line] if line.strip() else []
+        top += [] if line.isspace() else [line]
         size += len(line)
-        if len(top) == MAX_TITLE_LINES or (top and size > _PEEKED_CHARACTERS):
+        if len(top) == MAX_TITLE_LINES or size > _PEEKED_CHARACTERS:
             break
-    return top, itertools.chain(seen, lines)
+    return top, itertools.chain(itertools.repeat("\n", blanks), seen, lines)
 
 
 def plain_name(cell: str) -> str:

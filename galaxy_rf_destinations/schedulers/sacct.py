@@ -2,6 +2,7 @@
 
 import csv
 import re
+import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime, timezone
@@ -10,7 +11,7 @@ from typing import NamedTuple
 from galaxy_rf_destinations.core.attempts import Accounted, Failure
 from galaxy_rf_destinations.core.errors import InputError
 from galaxy_rf_destinations.core.resources import Amounts
-from galaxy_rf_destinations.core.units import DAY, HOUR, MINUTE
+from galaxy_rf_destinations.core.units import DAY, HOUR, MINUTE, UNLIMITED
 from galaxy_rf_destinations.schedulers.slurm_jobs import Status, failure_of
 
 FIELDS = (
@@ -71,6 +72,8 @@ def _rows(lines: Iterable[str], on_bad_row: Callable[[str], None]) -> Iterator[t
         return next(csv.reader([line], delimiter=separator)) if quoted else line.split(separator)
 
     header = [name.strip().lower() for name in split(header_line)]
+    if "maxrss" in header and not ({"elapsed", "elapsedraw"} & {*header} or {"start", "end"} <= {*header}):
+        raise InputError("add Elapsed to sacct's --format; without it, no peak is known to have been sampled")
     free = [place for place, name in enumerate(header) if name in _FREE_TEXT]
     for number, line in numbered:
         line = line.strip("\r\n")
@@ -105,6 +108,9 @@ def _attempt(rows: list[Row], state: str, sample_seconds: int) -> Accounted:
     job, steps = rows[0], rows[1:] or rows
     amounts = _amounts(job)
     seconds = _count(job, "elapsedraw") if "elapsedraw" in job else _duration(job, "elapsed")
+    started, ended = _moment(job, "start"), _moment(job, "end")
+    if seconds is None and started and ended:
+        seconds = ended - started
     peak_mb = max(map(_peak_mb, steps)) or None
     cpu_seconds = sum(_duration(step, "totalcpu") or 0 for step in steps) or _duration(job, "totalcpu") or None
 
@@ -121,13 +127,15 @@ def _attempt(rows: list[Row], state: str, sample_seconds: int) -> Accounted:
     sampled = sample_seconds and seconds is not None and seconds >= _FEWEST_SAMPLES * sample_seconds
     return Accounted(
         scheduler_id=(job.get("jobidraw") or job["jobid"]).partition(".")[0],
-        submitted=_moment(job, "submit") or _moment(job, "start"),
-        ended=_moment(job, "end"),
+        submitted=_moment(job, "submit") or started,
+        ended=ended,
         failure=failure,
         amounts=amounts if on_one_node else {name: amounts[name] for name in amounts if name == "walltime"},
         seconds=seconds,
         peak_mb=peak_mb if sampled and on_one_node else None,
         cpu_seconds=cpu_seconds if on_one_node else None,
+        completed="state" in job and failure is None,
+        name_checksum=zlib.crc32(job["jobname"].encode()) if "jobname" in job else None,
     )
 
 
@@ -163,7 +171,7 @@ def _mib(text: str, column: str, unit: str = "") -> float:
     size = _SIZE.fullmatch(text)
     if not size:
         raise InputError(f"{column} is {text!r:.40}, which is not a size as sacct prints one")
-    return float(size[1]) * _MIB_IN.get(size[2] or unit, 2**-20)
+    return min(float(size[1]) * _MIB_IN.get(size[2] or unit, 2**-20), UNLIMITED)
 
 
 def _count(row: Row, column: str) -> int | None:

@@ -1,7 +1,7 @@
 """One tool's runs as examples to learn from: the checks that need all of its runs, and the guards against loops."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -64,26 +64,26 @@ def _drop_shared_peaks(usages: list[Usage]) -> None:
     for usage in usages:
         if usage.cgroup_peak_mb and not usage.confined_mb and usage.used:
             by_peak[usage.cgroup_peak_mb].append(usage)
+    peaks = [usage.cgroup_peak_mb for usage in usages if usage.cgroup_peak_mb]
     by_kind = Counter(usage.unconfined for alike in by_peak.values() for usage in alike)
     for peak, alike in by_peak.items():
-        if len(alike) >= max(_SAME_PEAK_RUNS, 0.02 * by_kind[alike[0].unconfined]) and _is_shared(
-            peak, alike, by_peak.keys()
-        ):
+        is_repeated = len(alike) >= max(_SAME_PEAK_RUNS, 0.02 * by_kind[alike[0].unconfined])
+        if is_repeated and _is_shared(peak, alike, peaks):
             for usage in alike:
                 usage.used = {name: use for name, use in usage.used.items() if name == "walltime"} | usage.accounted
                 usage.needs_over.pop("memory", None)
                 usage.findings = [one for one in usage.findings if one != labels.AT_LIMIT] + [labels.SHARED_CGROUP]
 
 
-def _is_shared(peak_mb: float, usages: list[Usage], all_peaks: Iterable[float]) -> bool:
+def _is_shared(peak_mb: float, usages: list[Usage], peaks_in_order: list[float]) -> bool:
     """Under cgroup v2 Galaxy records no limit, so the peaks themselves must tell."""
     if any(usage.unconfined or peak_mb > 1.1 * usage.given.get("memory", UNLIMITED) for usage in usages):
         return True
     if any(labels.AT_LIMIT in usage.findings for usage in usages):
         return False
-    # A tool that always needs the same still differs by a few pages from run to run.
-    has_neighbours = any(0 < abs(other - peak_mb) < 0.02 * peak_mb for other in all_peaks)
-    return not has_neighbours and peak_mb >= _LEAST_SHARED_MB
+    # A tool that always needs the same still wavers by a few pages. A high-water mark only rises.
+    near = [other for other in peaks_in_order if abs(other - peak_mb) < 0.02 * peak_mb]
+    return peak_mb >= _LEAST_SHARED_MB and near == sorted(near)
 
 
 def _usual_allocation(runs: Sequence[Run], usages: list[Usage]) -> Amounts:
