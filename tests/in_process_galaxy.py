@@ -42,7 +42,7 @@ class Galaxy(Sandbox):
         return super().tool(tool_id, "1.1", f"{more}<inputs>{inputs}</inputs>")
 
     def dataset(self, size, extension="fastqsanger", state="ok", *, save=True):
-        hda = super().dataset(size, extension, state)
+        hda = self.new_dataset(size, extension, state)
         if save:
             self.save(hda)
         return hda

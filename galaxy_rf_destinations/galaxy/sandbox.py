@@ -130,7 +130,7 @@ class Sandbox:
         )
         return self.tools[tool_id]
 
-    def dataset(self, size: int | None, extension: str | None, state: str = "ok") -> Any:
+    def new_dataset(self, size: int | None, extension: str | None, state: str = "ok") -> Any:
         dataset = model.Dataset(state=state)
         dataset.file_size = dataset.total_size = size
         return model.HistoryDatasetAssociation(extension=extension, dataset=dataset, history=self.history, flush=False)
@@ -143,7 +143,7 @@ class Sandbox:
         for name, value in job.parameters.items():
             row.add_parameter(name, orjson.dumps(value).decode())
         for name, extension, size, _ in job.inputs:
-            row.add_input_dataset(name, self.dataset(size, extension))
+            row.add_input_dataset(name, self.new_dataset(size, extension))
         self.save(row)
         return SandboxJob(self, row)
 
