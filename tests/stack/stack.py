@@ -3,6 +3,7 @@
 import json
 import sys
 import time
+from datetime import datetime, timezone
 from pathlib import Path
 
 import galaxy.tools
@@ -67,6 +68,11 @@ class Stack:
 
     def sql(self, statement):
         return self.postgresql.sql("galaxy", statement)
+
+    def from_now_on(self):
+        """Options for `import`. Other tests' jobs fail on purpose, and would widen every tool's margin."""
+        time.sleep(1)
+        return "--since", f"{datetime.now(timezone.utc):%Y-%m-%dT%H:%M:%S}"
 
     def submit(self, tool, **inputs):
         inputs = {"input": self._input, **inputs}

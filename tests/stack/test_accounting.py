@@ -10,6 +10,7 @@ from galaxy_rf_destinations.models.live import REFRESH_SECONDS
 
 def test_without_cgroup_metrics_the_next_job_gets_a_learned_memory_request(stack, tmp_path):
     stack.configure(data_dir=str(tmp_path))
+    period = stack.from_now_on()
     jobs = [stack.submit("accounted", via="default_metrics", megabytes=1200) for _ in range(8)]
     killed_once = stack.submit("one_gigabyte", via="default_metrics", megabytes=1500)
     assert {job.attempts()[0][2] for job in jobs} == {32768}
@@ -17,7 +18,7 @@ def test_without_cgroup_metrics_the_next_job_gets_a_learned_memory_request(stack
     numbers = ", ".join(str(job.number) for job in jobs)
     assert stack.sql(f"select count(*) from job_metric_numeric where plugin != 'core' and job_id in ({numbers})") == "0"
 
-    stack.site.run("import", stack.server.config_file, "sacct")
+    stack.site.run("import", stack.server.config_file, "sacct", *period)
     assert "sacct: 0 attempts joined" in stack.site.run("import", "sacct").stdout  # nothing is asked twice
     runs = {run.job.id: run for run in stack.site.stored(tmp_path)}
     usage = measure(runs[jobs[0].number])

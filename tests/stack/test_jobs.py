@@ -14,10 +14,11 @@ USUAL = ("COMPLETED", 72 * 60, 32768, 4)
 
 @pytest.fixture(scope="module")
 def _history(_stack):
+    period = _stack.from_now_on()
     for job in [_stack.submit("learned", megabytes=1200) for _ in range(8)]:
         job.output()
         assert job.attempts() == [USUAL]
-    _stack.site.run("import", _stack.server.config_file)
+    _stack.site.run("import", _stack.server.config_file, *period)
 
 
 @pytest.fixture
