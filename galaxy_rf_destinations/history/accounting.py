@@ -9,7 +9,7 @@ from galaxy_rf_destinations.core.jobs import Run
 from galaxy_rf_destinations.core.units import DAY, MINUTE
 from galaxy_rf_destinations.history.intake import Intake
 from galaxy_rf_destinations.history.joining import galaxy_id_in, lifetime
-from galaxy_rf_destinations.history.rows import one_of, to_run
+from galaxy_rf_destinations.history.rows import ANY_OF, one_of, to_run
 from galaxy_rf_destinations.schedulers.sacct import SlurmJob
 from galaxy_rf_destinations.schedulers.slurm_accounting import Sacct
 
@@ -37,7 +37,7 @@ def import_sacct(intake: Intake, sacct: Sacct, since: float, on_progress: Callab
     unanswered: list[str] = []  # the latest calls in a row that found nothing
     for start in range(0, len(serials), JOBS_PER_CALL):
         batch = one_of(serials[start : start + JOBS_PER_CALL])
-        query = "SELECT job, outcome FROM run WHERE serial IN (SELECT value FROM json_each(?))"
+        query = f"SELECT job, outcome FROM run WHERE serial {ANY_OF}"
         runs = [to_run(*row) for row in db.execute(query, (batch,))]
 
         started = time.monotonic()
@@ -98,8 +98,8 @@ def _is_plausible(record: SlurmJob, by_number: dict[str, Run]) -> bool:
 
 
 def _mark_asked(intake: Intake, serials: str, answered: set[str]) -> None:
-    statement = """
-        UPDATE run SET asked_sacct = 1 WHERE serial IN (SELECT value FROM json_each(?))
-        AND (ended < ? OR scheduler_id IN (SELECT value FROM json_each(?)))
+    statement = f"""
+        UPDATE run SET asked_sacct = 1 WHERE serial {ANY_OF}
+        AND (ended < ? OR scheduler_id {ANY_OF})
     """
     intake.db.execute(statement, (serials, time.time() - _ACCOUNTING_LAG, one_of(answered)))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from galaxy_rf_destinations.core.errors import InputError
 from galaxy_rf_destinations.core.jobs import Run, tool_family, tool_name
 from galaxy_rf_destinations.history.intake import count_revisions
-from galaxy_rf_destinations.history.rows import NOT_ENDED, one_of, to_row, to_run
+from galaxy_rf_destinations.history.rows import ANY_OF, NOT_ENDED, one_of, to_row, to_run
 
 SACCT = "sacct"
 
@@ -52,7 +52,7 @@ def _numbers_in(chosen: list[Any]) -> set[int]:
 
 
 def _other_sources(db: sqlite3.Connection, chosen: list[Any], sources: list[int]) -> list[str]:
-    query = "SELECT DISTINCT name FROM source WHERE number IN (SELECT value FROM json_each(?)) ORDER BY name"
+    query = f"SELECT DISTINCT name FROM source WHERE number {ANY_OF} ORDER BY name"
     return [name for (name,) in db.execute(query, (one_of(_numbers_in(chosen).difference(sources)),))]
 
 
@@ -89,15 +89,15 @@ def _matches(run: Run, selection: Selection) -> bool:
 
 def _delete(db: sqlite3.Connection, chosen: list[Any], selection: Selection, sources: list[int]) -> None:
     serials = one_of(serial for serial, *_ in chosen)
-    among = "serial IN (SELECT value FROM json_each(?))"
+    among = f"serial {ANY_OF}"
     if selection._replace(source=None, server=None) != Selection():
         # Or the next import would bring back any of them that Galaxy has touched.
         db.execute(f"INSERT OR IGNORE INTO forgotten SELECT id, created, server FROM run WHERE {among}", (serials,))
     else:
         # The other sources of these jobs are read again, and sacct is asked again.
         others = _numbers_in(chosen)
-        db.execute("UPDATE source SET place = NULL WHERE number IN (SELECT value FROM json_each(?))", (one_of(others),))
-        db.execute("DELETE FROM unjoined WHERE source IN (SELECT value FROM json_each(?))", (one_of(sources),))
+        db.execute(f"UPDATE source SET place = NULL WHERE number {ANY_OF}", (one_of(others),))
+        db.execute(f"DELETE FROM unjoined WHERE source {ANY_OF}", (one_of(sources),))
     db.execute(f"DELETE FROM run WHERE {among}", (serials,))
 
 
@@ -107,4 +107,4 @@ def _drop_accounting(db: sqlite3.Connection, chosen: list[Any], sources: list[in
         kept = "".join(f"{number} " for number in numbers.split() if int(number) not in sources)
         statement = "UPDATE run SET outcome = ?, sources = ?, asked_sacct = 0 WHERE serial = ?"
         db.execute(statement, (row.outcome, f" {kept}", serial))
-    db.execute("DELETE FROM unjoined WHERE source IN (SELECT value FROM json_each(?))", (one_of(sources),))
+    db.execute(f"DELETE FROM unjoined WHERE source {ANY_OF}", (one_of(sources),))

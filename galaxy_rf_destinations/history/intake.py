@@ -14,7 +14,7 @@ from galaxy_rf_destinations.core.errors import InputError
 from galaxy_rf_destinations.core.jobs import Job, Run
 from galaxy_rf_destinations.history import merging
 from galaxy_rf_destinations.history.joining import galaxy_id_in, owner_of
-from galaxy_rf_destinations.history.rows import ENCODED_ID_LENGTH, FINISHED_STATES, Row, one_of, to_row, to_run
+from galaxy_rf_destinations.history.rows import ANY_OF, ENCODED_ID_LENGTH, FINISHED_STATES, Row, one_of, to_row, to_run
 from galaxy_rf_destinations.schedulers.sacct import SlurmJob
 
 T = TypeVar("T")
@@ -22,7 +22,6 @@ T = TypeVar("T")
 # As JSON. Parsed, a batch can take thirty times as much.
 _BATCH_BYTES = 4 * 2**20
 _BYTES_OF_A_SLURM_JOB = 1000
-_ANY_OF = "IN (SELECT value FROM json_each(?))"
 _INSERT = f"INSERT INTO run (day, server, sources, {', '.join(Row._fields)}) VALUES (0, ?, ?{', ?' * len(Row._fields)})"
 _UPDATE = f"UPDATE run SET sources = ?, {' = ?, '.join(Row._fields)} = ? WHERE serial = ?"
 
@@ -78,12 +77,12 @@ class Intake:
         for batch in _batches(records, lambda _: _BYTES_OF_A_SLURM_JOB):
             with self._transaction() as entries:
                 named = {galaxy_id_in(record.name) for record in batch} - {None}
-                entries += self._stored(f"id {_ANY_OF}", one_of(named))
+                entries += self._stored(f"id {ANY_OF}", one_of(named))
                 ids = {record.attempt.scheduler_id for record in batch if not galaxy_id_in(record.name)}
                 ids |= {record.attempt.scheduler_id for record in batch} if self._has_encoded_ids() else set()
                 known = {entry.serial for entry in entries}
                 entries += [
-                    one for one in self._stored(f"scheduler_id {_ANY_OF}", one_of(ids)) if one.serial not in known
+                    one for one in self._stored(f"scheduler_id {ANY_OF}", one_of(ids)) if one.serial not in known
                 ]
 
                 index, unjoined = _index(entries), []
@@ -103,14 +102,14 @@ class Intake:
                 self.counts["unfinished"] += 1
 
     def _not_forgotten(self, batch: list[tuple[Run, Row]]) -> list[tuple[Run, Row]]:
-        query = f"SELECT id, created FROM forgotten WHERE id {_ANY_OF} AND server = ?"
+        query = f"SELECT id, created FROM forgotten WHERE id {ANY_OF} AND server = ?"
         forgotten = set(self.db.execute(query, (one_of(row.id for _, row in batch), self.server)))
         kept = [(run, row) for run, row in batch if (row.id, row.created) not in forgotten]
         self.counts["forgotten"] += len(batch) - len(kept)
         return kept
 
     def _merge_runs(self, batch: list[tuple[Run, Row]], entries: list[_Entry], check_repeats: bool) -> None:
-        entries += self._stored(f"id {_ANY_OF}", one_of(row.id for _, row in batch))
+        entries += self._stored(f"id {ANY_OF}", one_of(row.id for _, row in batch))
         known = {entry.serial for entry in entries}
         under_other_ids = [entry for entry in self._under_other_ids(batch) if entry.serial not in known]
         entries += under_other_ids
@@ -153,11 +152,11 @@ class Intake:
         if encoded := [row for run, row in batch if merging.has_encoded_id(run.job)]:
             tools, times = one_of({row.tool for row in encoded}), one_of(row.created for row in encoded)
             found += self._stored(
-                f"tool {_ANY_OF} AND created {_ANY_OF} AND length(id) < {ENCODED_ID_LENGTH}", tools, times
+                f"tool {ANY_OF} AND created {ANY_OF} AND length(id) < {ENCODED_ID_LENGTH}", tools, times
             )
         if len(encoded) < len(batch) and self._has_encoded_ids():
             times = one_of(row.created for _, row in batch)
-            found += self._stored(f"length(id) >= {ENCODED_ID_LENGTH} AND created {_ANY_OF}", times)
+            found += self._stored(f"length(id) >= {ENCODED_ID_LENGTH} AND created {ANY_OF}", times)
         return found
 
     def _has_encoded_ids(self) -> bool:
@@ -171,7 +170,7 @@ class Intake:
         index = _index(entries)
         query = (
             "SELECT rowid, source, name, attempt FROM unjoined "
-            f"WHERE (galaxy_id {_ANY_OF} OR scheduler_id {_ANY_OF}) AND +server = ? ORDER BY rowid"
+            f"WHERE (galaxy_id {ANY_OF} OR scheduler_id {ANY_OF}) AND +server = ? ORDER BY rowid"
         )
         keys = one_of({key for _, key in index})
         for rowid, source, name, attempt in self.db.execute(query, (keys, keys, self.server)).fetchall():

@@ -16,6 +16,8 @@ USER_DEFINED_TOOLS = "(user-defined tools)"
 NOT_ENDED = ""
 # Galaxy's API gives ids of this many characters, or more.
 ENCODED_ID_LENGTH = 16
+# Unlike a list of placeholders, it takes any number of values.
+ANY_OF = "IN (SELECT value FROM json_each(?))"
 
 # Each takes a history from one format to the next, so a new history is made by the same steps as an old one.
 MIGRATIONS: tuple[tuple[str, ...], ...] = (
@@ -124,5 +126,5 @@ def format_version(db: sqlite3.Connection) -> int:
 
 
 def one_of(values: Any) -> str:
-    """For `IN (SELECT value FROM json_each(?))`, which takes any number of values."""
+    """The one parameter of `ANY_OF`."""
     return orjson.dumps(list(values)).decode()
